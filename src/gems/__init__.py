@@ -1,0 +1,3 @@
+from .compiler.frontend.install import install
+
+install()

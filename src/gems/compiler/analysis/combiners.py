@@ -1,0 +1,26 @@
+"""Recognises the reductions that have a neutral element."""
+
+import math
+
+from ..ir import Op
+
+
+def identity_of(reduce: Op) -> int | float | None:
+    """The value that the combiner leaves its other operand unchanged with, if one is known."""
+    region, element = reduce.regions[0], reduce.operands[0].element
+    combiner = region.ops[0]
+    is_plain = (
+        len(region.ops) == 2
+        and combiner.results == region.yielded
+        and set(combiner.operands) == set(region.arguments)
+    )
+    if not is_plain or element.is_narrow_float:
+        return None
+    top = 1 << (element.bits - 1)
+    identities: dict[str, int | float] = {
+        "addf": -0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf,
+        "maxnumf": math.nan, "minnumf": math.nan,
+        "addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0,
+        "maxsi": -top, "minsi": top - 1, "maxui": 0, "minui": -1,
+    }  # fmt: skip
+    return identities.get(combiner.name)

@@ -1,0 +1,1 @@
+"""From scheduled IR to the text of an LLVM module."""

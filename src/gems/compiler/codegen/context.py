@@ -1,0 +1,56 @@
+"""What the parts of the code generator share while they lower one kernel."""
+
+from ..analysis.steps import operand_axis
+from ..ir import Op, Value
+from ..kinds import BUFFER_VIEWS, VIEWS
+from ..schedule import Schedule
+from ..target import Target
+from .buffers import Arena, Buffer
+from .builder import Builder, Reg
+from .elementwise import Elementwise
+from .memory import Memory
+
+
+class Context:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.schedule, self.storage, self.target = schedule, schedule.storage, target
+        self.code = Builder()
+        self.memory = Memory(self.code, target)
+        self.elementwise = Elementwise(self.code, target)
+        self.arena = Arena(self.memory, Reg(self.code, "ptr", 0, "%scratch"))
+        self.scalars: dict[Value, Reg] = {}
+        self.buffers: dict[Value, Buffer] = {}
+        self.faults: list[str] = []
+        self._varies: dict[tuple[Value, int], bool] = {}
+
+    def buffer(self, value: Value) -> Buffer:
+        """Allocated on first use."""
+        home = self.storage.home(value)
+        if home not in self.buffers:
+            panel = self.panel_width(home) if home.op and home.op.attributes.get("panels") else 0
+            self.buffers[home] = self.arena.allocate(home.element, home.shape, panel)
+        return self.buffers[home]
+
+    def panel_width(self, block: Value) -> int:
+        columns = self.target.register_tile[1] * self.target.vector_bytes // block.element.size
+        return min(columns, block.shape[-1])
+
+    def fail(self, op: Op, message: str) -> None:
+        """Ends the program, with a status that the launcher turns into this message."""
+        self.faults.append(f"{op.location}: {message}")
+        self.code.return_(len(self.faults))
+
+    def varies(self, value: Value, axis: int) -> bool:
+        """False only where the block is certainly the same all along `axis`."""
+        if (value, axis) not in self._varies:
+            self._varies[value, axis] = self._derive_variation(value, axis)
+        return self._varies[value, axis]
+
+    def _derive_variation(self, value: Value, axis: int) -> bool:
+        op = value.op
+        if op is None or self.storage.is_stored(value) or op.name in BUFFER_VIEWS or op.name == "make_range":
+            return True
+        if op.name in VIEWS:
+            source = operand_axis(op, axis)
+            return source is not None and self.varies(op.operands[0], source)
+        return any(operand.shape and self.varies(operand, axis) for operand in op.operands)

@@ -1,0 +1,133 @@
+"""Works out, at run time, how far along a row addresses stay evenly spaced and masks stay true."""
+
+from dataclasses import dataclass
+
+from ..analysis.steps import DIVISIONS, RESIZES, has_long_period, keeps_pointee_size
+from ..ir import Op, Value
+from ..kinds import ELEMENTWISE, VIEWS
+from .builder import Reg
+from .elementwise import INTEGER_PREDICATES
+from .evaluate import Evaluator
+from .indexing import LANES, Index, operand_index
+
+_MIRRORED = {"gt": "lt", "ge": "le"}
+_LONGEST_MASK_STEP = 1024
+_FAR = 1 << 40
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`base + k * step` at `k` lanes on, while `k` is below every extent. Pointers step in bytes."""
+
+    base: Reg
+    step: Reg
+    extents: tuple[Reg, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A mask that is true for as many lanes as every extent. `spent`: false from here to the end."""
+
+    extents: tuple[Reg, ...]
+    spent: Reg | None
+
+
+class Survey:
+    """Looks along a row from `start`. Its code goes where it was created."""
+
+    def __init__(self, uniform: Evaluator, start: Reg) -> None:
+        self.uniform, self.start = uniform, start
+        self.context, self.code = uniform.context, uniform.code
+        self.section = self.code.reserve()
+        self._linear: dict[tuple[Value, Index], Linear | None] = {}
+        self._stretches: dict[tuple[Value, Index], Stretch | None] = {}
+
+    def linear(self, value: Value, index: Index) -> Linear | None:
+        index = self.uniform.normalised(value, index)
+        if LANES not in index:
+            return Linear(self.uniform.at(value, index), self.code.integer(0))
+        if value.op is None or self.context.storage.is_stored(value):
+            return None
+        if (value, index) not in self._linear:
+            with self.code.within(self.section):
+                self._linear[value, index] = self._derive(value.op, index)
+        return self._linear[value, index]
+
+    def stretch(self, mask: Value, index: Index) -> Stretch | None:
+        """For a mask that is uniform, or one comparison of linear values; `index` is normalised."""
+        if (mask, index) not in self._stretches:
+            with self.code.within(self.section):
+                self._stretches[mask, index] = self._measure(mask, index)
+        return self._stretches[mask, index]
+
+    def _derive(self, op: Op, index: Index) -> Linear | None:
+        if op.name == "make_range":
+            return Linear(self.start.resize("i32") + op.attributes["start"], self.code.integer(1))
+        if op.name in VIEWS:
+            return self.linear(op.operands[0], operand_index(op, index))
+        element = op.result.element
+        if op.name not in ELEMENTWISE or op.regions or element.is_float or element.bits < 32:
+            return None
+        parts = [part for operand in op.operands if (part := self.linear(operand, index))]
+        if len(parts) < len(op.operands):
+            return None
+        extents = [extent for part in parts for extent in part.extents]
+        step = self._step(op, parts, extents)
+        if step is None:
+            return None
+        (base,) = self.context.elementwise.apply(op, [part.base for part in parts])
+        return Linear(base, step, tuple(dict.fromkeys(extents)))
+
+    def _step(self, op: Op, parts: list[Linear], extents: list[Reg]) -> Reg | None:
+        """Adds to `extents` what the step depends on. Index arithmetic is taken not to wrap."""
+        first, last = parts[0], parts[-1]
+        if all(part.step.constant == 0 for part in parts):
+            return first.step
+        if op.name == "extui":
+            extents.append(self._unless_negative(first.base, self.code.integer(_FAR)))
+        if op.name in RESIZES or (op.name == "bitcast" and keeps_pointee_size(op)):
+            return first.step
+        if op.name in ("addi", "subi"):
+            return first.step + last.step if op.name == "addi" else first.step - last.step
+        if op.name == "addptr":
+            assert op.result.element.pointee
+            return first.step + last.step * op.result.element.pointee.size
+        if op.name == "muli" and 0 in (first.step.constant, last.step.constant):
+            moving, factor = (first, last) if last.step.constant == 0 else (last, first)
+            return moving.step * factor.base.resize("i64")
+        if (
+            op.name in DIVISIONS
+            and (first.step.constant, last.step.constant) == (1, 0)
+            and has_long_period(op)
+        ):
+            period = last.base.intrinsic("smax", 1)
+            to_next_jump = (period - first.base.binary("urem", period)).resize("i64")
+            extents.append(self._unless_negative(first.base | (last.base - 1), to_next_jump))
+            return self.code.integer(op.name.startswith("rem"))
+        return None
+
+    def _unless_negative(self, value: Reg, extent: Reg) -> Reg:
+        return (value < 0).select(0, extent)
+
+    def _measure(self, mask: Value, index: Index) -> Stretch | None:
+        far = self.code.integer(_FAR)
+        if LANES not in index:
+            holds = self.uniform.at(mask, index)
+            return Stretch((holds.select(far, 0),), ~holds)
+        if mask.op is None or mask.op.name != "cmpi" or self.context.storage.is_stored(mask):
+            return None
+        predicate = INTEGER_PREDICATES[mask.op.attributes["predicate"]]
+        low, high = (self.linear(operand, index) for operand in mask.op.operands)
+        if predicate[1:] in _MIRRORED:
+            predicate, low, high = predicate[0] + _MIRRORED[predicate[1:]], high, low
+        if not low or not high or len(predicate) != 3 or (closing := (low.step - high.step).constant) is None:
+            return None
+        is_signed = predicate[0] == "s"
+        if abs(closing) > _LONGEST_MASK_STEP or not (is_signed or (closing > 0 and high.step.constant == 0)):
+            return None
+        holds, extents = low.base.compare(predicate, high.base), low.extents + high.extents
+        if closing <= 0:
+            return Stretch((*extents, holds.select(far, 0)), None)
+        gap = (high.base - low.base).resize("i64", signed=False).intrinsic("umin", far)
+        count = (gap + (closing - 1 + predicate.endswith("le"))).binary("udiv", closing)
+        return Stretch((*extents, holds.select(count, 0)), ~holds if is_signed and not extents else None)

@@ -1,0 +1,91 @@
+"""Lowers fused statements to loops."""
+
+from ..ir import Op, Value, lane_axis
+from ..schedule import Nest
+from .buffers import Buffer
+from .context import Context
+from .indexing import LANES, Index, each_position, with_coordinate
+from .reductions import AcrossRows, AlongRow
+from .rows import Row
+from .vectors import VectorEvaluator
+
+_LIGHT, _HEAVY = 12, 80
+
+
+def vector_width(context: Context, ops: set[Op]) -> int:
+    """Several registers at a time hide latency, as long as the body is small enough to fit them."""
+    costs, lanes = context.storage.costs, context.target.lanes
+    if any(op.name == "gather" or (op.name in ("load", "store") and costs.is_scattered(op)) for op in ops):
+        return lanes
+    cost = sum(map(costs.of, ops))
+    return lanes if cost > _HEAVY else 2 * lanes if cost > _LIGHT else min(4 * lanes, 32)
+
+
+def lower_nest(context: Context, nest: Nest) -> None:
+    axis = lane_axis(nest.shape)
+    wide = vector_width(context, context.schedule.evaluated_ops(nest.statements))
+    with each_position(context.code, nest.shape, skip=[axis]) as outer:
+        index = with_coordinate(outer, axis, LANES)
+        reductions = {
+            op: (AlongRow if op.attributes["axis"] == axis else AcrossRows)(context, op, index)
+            for op in nest.statements
+            if op.name == "reduce"
+        }
+
+        def body(vector: VectorEvaluator) -> None:
+            for op in nest.statements:
+                if op in reductions:
+                    reductions[op].accumulate(vector)
+                else:
+                    _lower_statement(vector, nest, op, index)
+
+        only_stores = all(
+            op.name == "store" or (op.name not in ("reduce", "assert") and not _kept(context, nest, op))
+            for op in nest.statements
+        ) and any(op.name == "store" for op in nest.statements)
+        Row(context, nest.shape[axis], wide, body, only_stores).walk()
+        for reduction in reductions.values():
+            reduction.finish()
+
+
+def _kept(context: Context, nest: Nest, op: Op) -> bool:
+    return context.schedule.needs_buffer(op.result, nest)
+
+
+def _lower_statement(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) -> None:
+    context = vector.context
+    with context.code.within(vector.section):
+        if op.name == "store":
+            vector.store(op, index)
+        elif op.name == "assert":
+            with context.code.only_if(~vector.at(op.operands[0], index).all()):
+                context.fail(op, op.attributes["message"])
+        else:
+            value = vector.at(op.operands[0], index) if op.name == "copy" else vector.compute(op, index)[0]
+            vector.known[op.result, index] = value
+            if _kept(context, nest, op):
+                context.buffer(op.result).write(vector.coordinates(index), value.splat(vector.lanes))
+
+
+def write_row(context: Context, value: Value, index: Index, buffer: Buffer, place: Index) -> None:
+    """Evaluates the row `index` of a block into the row `place` of a buffer."""
+    ops = context.schedule.lazy_ops_behind(value)
+
+    def body(vector: VectorEvaluator) -> None:
+        row = vector.at(value, index).splat(vector.lanes)
+        buffer.write(vector.coordinates(place), row, place.index(LANES))
+
+    Row(context, value.shape[index.index(LANES)], vector_width(context, ops), body, False).walk()
+
+
+def write_block(context: Context, value: Value, buffer: Buffer) -> None:
+    axis = lane_axis(value.shape)
+    with each_position(context.code, value.shape, skip=[axis]) as outer:
+        index = with_coordinate(outer, axis, LANES)
+        write_row(context, value, index, buffer, index)
+
+
+def copy_buffer(source: Buffer, destination: Buffer) -> None:
+    code, size = source.base.code, source.element.size * source.strides[0] * source.shape[0]
+    arguments = [destination.base, source.base, code.integer(size), code.constant("i1", 0)]
+    code.call("llvm.memcpy.p0.p0.i64", arguments)

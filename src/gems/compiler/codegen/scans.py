@@ -1,0 +1,46 @@
+"""`scan`, from buffers to buffers."""
+
+from ..ir import Op, lane_axis
+from .builder import Reg, Slot
+from .context import Context
+from .floats import register_type
+from .indexing import each_position
+from .reductions import combine, combine_unless_first
+
+
+def lower_scan(context: Context, op: Op) -> None:
+    code, shape, axis = context.code, op.result.shape, op.attributes["axis"]
+    along = lane_axis(shape)
+    lanes, is_reversed = min(context.target.lanes, shape[along]), op.attributes["reverse"]
+    stride = lanes if axis == along else 1
+    carries = [Slot(code, register_type(result.element), lanes) for result in op.results]
+
+    def in_scan_order(value: Reg) -> Reg:
+        return value.shuffle(range(lanes)[::-1]) if is_reversed and axis == along else value
+
+    with (
+        each_position(code, shape, skip=[axis, along]) as coordinates,
+        code.counting(0, lanes if axis == along else shape[along], lanes) as column,
+        code.counting(0, shape[axis], stride) as step,
+    ):
+        coordinates[along] = column
+        coordinates[axis] = shape[axis] - stride - step if is_reversed else step
+        values = [in_scan_order(context.buffer(operand).read(coordinates, lanes)) for operand in op.operands]
+        if axis == along:
+            values = _scan_lanes(context, op, values)
+        values = combine_unless_first(context, op, step.equals(0), [carry.get() for carry in carries], values)
+        for result, carry, value in zip(op.results, carries, values, strict=True):
+            carry.set(value.shuffle([lanes - 1] * lanes) if axis == along else value)
+            context.buffer(result).write(coordinates, in_scan_order(value))
+
+
+def _scan_lanes(context: Context, op: Op, values: list[Reg]) -> list[Reg]:
+    """Sklansky's scan: in each round, the upper half of a group takes in the total of the lower."""
+    lanes, half = values[0].lanes, 1
+    while half < lanes:
+        lower_total = [(lane & -2 * half) + half - 1 for lane in range(lanes)]
+        combined = combine(context, op, [value.shuffle(lower_total) for value in values], values)
+        upper_half = [lane + lanes * bool(lane & half) for lane in range(lanes)]
+        values = [old.shuffle(upper_half, new) for old, new in zip(values, combined, strict=True)]
+        half *= 2
+    return values

@@ -1,0 +1,135 @@
+"""The three ways to evaluate one vector of a row. rows.py chooses among them at run time."""
+
+from collections.abc import Iterator
+
+from ..ir import Op, Value
+from ..kinds import VIEWS
+from .builder import Reg, Slot
+from .evaluate import Evaluator, mask_of
+from .indexing import LANES, Index, operand_index
+from .linear import Linear, Stretch, Survey
+
+
+class VectorEvaluator(Evaluator):
+    """Right for any vector: masks are computed and obeyed lane by lane."""
+
+    def __init__(self, survey: Survey, position: Reg, lanes: int) -> None:
+        super().__init__(survey.context)
+        self.survey, self.position, self.lanes = survey, position, lanes
+
+    def evaluate(self, value: Value, index: Index) -> Reg:
+        if LANES not in index:
+            return self.survey.uniform.at(value, index)
+        return super().evaluate(value, index)
+
+    def conjuncts(self, mask: Value | None, index: Index) -> Iterator[tuple[Value, Index, Stretch]]:
+        """The terms of `a & b & ...` that the survey can measure."""
+        if mask is None:
+            return
+        index = self.normalised(mask, index)
+        if stretch := self.survey.stretch(mask, index):
+            yield mask, index, stretch
+        elif mask.op in self.context.storage.lazy and mask.op.name in VIEWS:
+            yield from self.conjuncts(mask.op.operands[0], operand_index(mask.op, index))
+        elif mask.op in self.context.storage.lazy and mask.op.name == "andi":
+            for operand in mask.op.operands:
+                yield from self.conjuncts(operand, index)
+
+    def first_address(self, pointers: Linear) -> Reg:
+        return pointers.base.advanced((self.position - self.survey.start) * pointers.step)
+
+    def even_pointers(self, access: Op, index: Index) -> Linear | None:
+        return self.survey.linear(access.operands[0], index)
+
+    def unproven(self, pointers: Linear) -> Reg | None:
+        """The condition under which `pointers` describes this vector; None when it always does."""
+        covered = self.code.constant("i1", 1)
+        for extent in pointers.extents:
+            covered &= extent >= self.position - self.survey.start + self.lanes
+        return covered if pointers.extents else None
+
+    def load(self, op: Op, index: Index) -> Reg:
+        mask, other = self.mask(op, index), self.other(op, index)
+        if mask.constant == 0:
+            return other
+        if (pointers := self.even_pointers(op, index)) is None:
+            return super().load(op, index)
+        if (condition := self.unproven(pointers)) is None:
+            return self._load_evenly(pointers, mask, other)
+        addresses, result = self.at(op.operands[0], index), Slot(self.code, other.element, self.lanes)
+        even, uneven = self.code.branch(condition)
+        with self.code.within(even):
+            result.set(self._load_evenly(pointers, mask, other))
+        with self.code.within(uneven):
+            result.set(self.memory.gather(addresses, mask, other))
+        return result.get()
+
+    def store(self, op: Op, index: Index) -> None:
+        mask = self.mask(op, index)
+        if mask.constant == 0:
+            return
+        value = self.at(op.operands[1], index).splat(self.lanes)
+        if (pointers := self.even_pointers(op, index)) is None:
+            super().store(op, index)
+        elif (condition := self.unproven(pointers)) is None:
+            self._store_evenly(pointers, mask, value)
+        else:
+            addresses = self.at(op.operands[0], index)
+            even, uneven = self.code.branch(condition)
+            with self.code.within(even):
+                self._store_evenly(pointers, mask, value)
+            with self.code.within(uneven):
+                self.memory.scatter(addresses, mask, value)
+
+    def _load_evenly(self, pointers: Linear, mask: Reg, other: Reg) -> Reg:
+        first = self.first_address(pointers)
+        if mask.constant:
+            return self.memory.load_strided(first, pointers.step, other.element, self.lanes)
+        if pointers.step.constant == other.bits // 8:
+            return self.memory.load_some(first, mask, other.splat(self.lanes))
+        if pointers.step.constant == 0:
+            return mask.select(self.memory.gather(first, mask.any(), self.code.zero(other.element)), other)
+        return self.memory.gather(self.memory.spread(first, pointers.step, self.lanes), mask, other)
+
+    def _store_evenly(self, pointers: Linear, mask: Reg, value: Reg) -> None:
+        first = self.first_address(pointers)
+        if mask.constant:
+            self.memory.store_strided(first, pointers.step, value)
+        elif pointers.step.constant == value.bits // 8:
+            self.memory.store_some(first, mask, value)
+        else:
+            self.memory.scatter(self.memory.spread(first, pointers.step, self.lanes), mask, value)
+
+
+class OpenEvaluator(VectorEvaluator):
+    """Takes masks to be true and addresses to be even, and notes for how long that holds."""
+
+    def __init__(self, survey: Survey, position: Reg, lanes: int) -> None:
+        super().__init__(survey, position, lanes)
+        self.extents: dict[Reg, None] = {}
+        self.masked: list[tuple[Op, Index]] = []
+
+    def mask(self, access: Op, index: Index) -> Reg:
+        self.masked.append((access, index))
+        for term, term_index, stretch in self.conjuncts(mask_of(access), index):
+            self.extents.update(dict.fromkeys(stretch.extents))
+            self.known[term, term_index] = self.code.constant("i1", 1)
+        return super().mask(access, index)
+
+    def unproven(self, pointers: Linear) -> Reg | None:
+        self.extents.update(dict.fromkeys(pointers.extents))
+        return None
+
+
+class SpentEvaluator(VectorEvaluator):
+    """For the end of a row, where the masks of `spent` are false: those accesses vanish."""
+
+    def __init__(self, survey: Survey, position: Reg, lanes: int, spent: list[tuple[Op, Index]]) -> None:
+        super().__init__(survey, position, lanes)
+        for access, index in spent:
+            if mask := mask_of(access):
+                self.known[mask, self.normalised(mask, index)] = self.code.constant("i1", 0)
+
+    def even_pointers(self, access: Op, index: Index) -> Linear | None:
+        pointers = super().even_pointers(access, index)
+        return None if pointers and pointers.extents else pointers

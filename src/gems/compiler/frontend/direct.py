@@ -1,0 +1,26 @@
+"""Compiles a kernel without Triton's launcher and cache, which cost more than a small op takes."""
+
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.compiler import ASTSource
+
+from ..pipeline import build
+from ..runtime import Kernel
+from .compiler import CPU_TARGET, CPUBackend, CPUOptions, generic_text, simplify
+
+
+def make_ttir(source: ASTSource) -> str:
+    backend, context = CPUBackend(CPU_TARGET), ir.context()
+    options = CPUOptions(debug=True, sanitize_overflow=False)
+    ir.load_dialects(context)
+    helpers: Any = backend.get_codegen_implementation(options)
+    return generic_text(
+        simplify(source.make_ir(CPU_TARGET, options, helpers, backend.get_module_map(), context))
+    )
+
+
+def compile_kernel(source: ASTSource, key: str, overlapping: bool = False) -> Kernel:
+    """`key` must change with anything in `source` that changes the code."""
+    return Kernel(build(f"{triton.__version__} {key}", lambda: make_ttir(source), overlapping))

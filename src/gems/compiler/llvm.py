@@ -1,0 +1,89 @@
+"""Every use of llvmlite: the host's description, optimising, object code, and linking it in."""
+
+import itertools
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from .target import NAMED_TARGETS, Target
+
+VERSION: str = llvmlite.__version__
+
+_lock = threading.RLock()
+_linked: list[Any] = []  # Dropping one of these would unload its code.
+_library_names = (f"gems{serial}" for serial in itertools.count())
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+
+@cache
+def host_target() -> Target:
+    """This CPU, or the narrower instruction set that GEMS_CPU_ISA names."""
+    features = tuple(binding.get_host_cpu_features().flatten().split(","))
+    host = Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    if not (name := os.environ.get("GEMS_CPU_ISA", "").strip().lower()):
+        return host
+    runnable = {
+        key: target
+        for key, target in NAMED_TARGETS.items()
+        if not target.is_foreign and target.vector_bytes <= host.vector_bytes
+    }
+    if name not in runnable:
+        raise ValueError(
+            f"GEMS_CPU_ISA={name!r} is not an instruction set of this CPU: choose from {', '.join(runnable)}"
+        )
+    return runnable[name]
+
+
+def _new_machine(target: Target) -> Any:
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=",".join(target.features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+_machine = cache(_new_machine)
+
+
+def _optimised(text: str, target: Target) -> Any:
+    machine = _machine(target)
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # The code arrives vectorised and unrolled, so the lightest pipeline does all that is left.
+    tuning = binding.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    builder = binding.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimised(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+@cache
+def _jit() -> Any:
+    return binding.create_lljit_compiler(_new_machine(host_target()), use_jit_link=True)
+
+
+def link(code: bytes, imports: dict[str, int], exports: list[str]) -> list[int]:
+    """Loads object code for good, and returns the addresses of `exports`."""
+    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in imports.items():
+        library.import_symbol(symbol, address)
+    for symbol in exports:
+        library.export_symbol(symbol)
+    with _lock:
+        _linked.append(library.link(_jit(), next(_library_names)))
+        return [int(_linked[-1][symbol]) for symbol in exports]

@@ -1,0 +1,22 @@
+"""Rewrites of the IR, in the order in which they run."""
+
+from ..ir import Function
+from .buffering import copy_into_buffers
+from .carried_offsets import carry_offsets_as_scalars
+from .dead_code import remove_dead_code
+from .dot_operands import pack_dot_operands
+from .orientation import orient_accesses
+
+PASSES = (
+    remove_dead_code,
+    carry_offsets_as_scalars,
+    orient_accesses,
+    pack_dot_operands,
+    remove_dead_code,
+    copy_into_buffers,
+)
+
+
+def optimise(function: Function) -> None:
+    for rewrite in PASSES:
+        rewrite(function.body)

@@ -1,0 +1,19 @@
+"""Drops the ops that nothing depends on."""
+
+from ..ir import Region, Value
+from ..kinds import TERMINATORS, has_effect
+
+
+def remove_dead_code(body: Region) -> None:
+    _sweep(body, set())
+
+
+def _sweep(region: Region, used: set[Value]) -> None:
+    kept = []
+    for op in reversed(region.ops):
+        if op.name in TERMINATORS or not op.results or used.intersection(op.results) or has_effect(op):
+            for inner in op.regions:
+                _sweep(inner, used)
+            used.update(op.operands)
+            kept.append(op)
+    region.ops = kept[::-1]

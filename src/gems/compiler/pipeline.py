@@ -1,0 +1,102 @@
+"""The stages from TTIR text to object code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from . import cache as disk
+from . import llvm, passes, sleef
+from .analysis.aliasing import Aliasing
+from .analysis.work import estimate_work
+from .codegen.context import Context
+from .codegen.program import lower_program
+from .passes.structure import structure
+from .printer import Printer
+from .reader import read
+from .schedule import Schedule
+from .storage import Storage
+from .target import Target
+
+ENTRY = "program"
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A compiled kernel, with what a launcher needs to know."""
+
+    name: str
+    parameters: str  # A `struct` format character for each.
+    pointers: list[int]
+    written: list[int]
+    scratch_bytes: int
+    work: int
+    imports: list[str]
+    faults: list[str]
+    code: bytes
+
+    def serialise(self) -> bytes:
+        return json.dumps(asdict(self) | {"code": None}).encode() + b"\n" + self.code
+
+    @classmethod
+    def deserialise(cls, data: bytes) -> Binary:
+        header, _, code = data.partition(b"\n")
+        return cls(**json.loads(header) | {"code": code})
+
+
+class Lowering:
+    """One kernel at every stage. `overlapping`: its pointer arguments may overlap each other."""
+
+    def __init__(self, ttir: str, target: Target, overlapping: bool = False) -> None:
+        self.target = target
+        self.function = structure(read(ttir))
+        passes.optimise(self.function)
+        self.aliasing = Aliasing(self.function.body, overlapping)
+        self.schedule = Schedule(self.function.body, Storage(self.function.body, self.aliasing))
+        self.context = Context(self.schedule, target)
+        self.llvm_ir = lower_program(self.context, self.function, ENTRY)
+
+    def describe_ir(self) -> str:
+        return "\n".join(Printer().region(self.function.body))
+
+    def describe_schedule(self) -> str:
+        printer = Printer()
+        list(printer.region(self.function.body))  # Names the values as `describe_ir` does.
+        return "\n".join(printer.steps(self.schedule, self.function.body))
+
+    def binary(self) -> Binary:
+        elements = [argument.element for argument in self.function.body.arguments]
+        return Binary(
+            name=self.function.name,
+            parameters="".join("d" if element.is_float else "q" for element in elements),
+            pointers=[k for k, element in enumerate(elements) if element.pointee],
+            written=self.aliasing.written_arguments(),
+            scratch_bytes=self.context.arena.size,
+            work=estimate_work(self.function.body, self.schedule.storage.costs),
+            imports=sorted(self.context.code.imports),
+            faults=self.context.faults,
+            code=llvm.object_code(self.llvm_ir, self.target),
+        )
+
+
+@cache
+def fingerprint() -> str:
+    """Everything but the kernel that native code depends on."""
+    digest = hashlib.sha256(f"{llvm.VERSION} {llvm.host_target()} {sleef.source().name}".encode())
+    for path in sorted(Path(__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".ll"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def build(key: str, make_ttir: Callable[[], str], overlapping: bool = False) -> Binary:
+    """For this CPU, through the disk cache. `key` must determine what `make_ttir` returns."""
+
+    def compile_now() -> bytes:
+        return Lowering(make_ttir(), llvm.host_target(), overlapping).binary().serialise()
+
+    return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {key}", compile_now))

@@ -1,0 +1,82 @@
+"""Loads compiled kernels into the process and launches them, with the GIL released."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from . import cache as disk
+from . import libraries, llvm, sleef
+from .errors import CompileError, KernelAssertionError
+from .pipeline import ENTRY, Binary, fingerprint
+
+Grid = tuple[int, int, int]
+
+_HEADER = struct.Struct("=QQi3i")
+_TORCH_THREAD_COUNT = "_ZN2at15get_num_threadsEv"  # at::get_num_threads()
+# Below this many element operations, waking the other threads costs more than it saves.
+_WORK_FOR_THREADS = 1 << 16
+
+
+@cache
+def _torch_library() -> libraries.Library:
+    import torch  # noqa: F401  Its import loads what the library depends on.
+
+    path = sleef.torch_library_path()
+    library = libraries.load(path) if path else None
+    if library is None or not library.address("GOMP_parallel"):
+        raise RuntimeError("gems runs CPU kernels on torch's OpenMP threads, which this build of torch lacks")
+    return library
+
+
+@cache
+def entry_point() -> Callable[[bytes], int]:
+    """Takes a header and the packed arguments; returns 0, or a status for `Kernel.fail`."""
+    source = Path(__file__).with_suffix(".ll")
+    code = disk.fetch(
+        f"{fingerprint()} runtime", lambda: llvm.object_code(source.read_text(), llvm.host_target())
+    )
+    imports = {name: _torch_library().address(name) for name in ("GOMP_parallel", "omp_get_thread_num")}
+    imports["torch_thread_count"] = _torch_library().address(_TORCH_THREAD_COUNT)
+    initialise, launch = llvm.link(code, imports, ["gems_initialise", "gems_launch"])
+    if libraries.ffi.cast("int (*)(void)", initialise)():
+        raise OSError("gems could not create a thread-local key")
+    run: Callable[[bytes], int] = libraries.ffi.cast("int64_t (*)(const char *)", launch)
+    return run
+
+
+def _resolve(symbol: str, kernel: str) -> int:
+    for library in (sleef.source().library, _torch_library()):
+        if library and (address := library.address(symbol)):
+            return address
+    raise CompileError(f"{kernel} calls the external function `{symbol}`, which does not exist on a CPU")
+
+
+class Kernel:
+    def __init__(self, binary: Binary) -> None:
+        self.binary = binary
+        self.run = entry_point()
+        imports = {symbol: _resolve(symbol, binary.name) for symbol in binary.imports}
+        (self.address,) = llvm.link(binary.code, imports, [ENTRY])
+        self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}").pack
+
+    def header(self, grid: Grid) -> bytes:
+        programs = math.prod(grid)
+        is_threaded = programs > 1 and programs * self.binary.work >= _WORK_FOR_THREADS
+        return _HEADER.pack(self.address, self.binary.scratch_bytes, is_threaded, *grid)
+
+    def launch(self, grid: Grid, arguments: Sequence[int | float]) -> None:
+        if min(grid) > 0 and (status := self.run(self.pack(self.header(grid), *arguments))):
+            self.fail(status, grid)
+
+    def fail(self, status: int, grid: Grid) -> None:
+        if status < 0:
+            raise MemoryError(
+                f"{self.binary.name} needs {self.binary.scratch_bytes} bytes of scratch memory a thread"
+            )
+        program, fault = divmod(status, 1 << 16)
+        ids = (program % grid[0], program // grid[0] % grid[1], program // (grid[0] * grid[1]))
+        raise KernelAssertionError(
+            f"{self.binary.faults[fault - 1]} (in program {ids} of {self.binary.name})"
+        )

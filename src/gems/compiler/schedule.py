@@ -1,0 +1,108 @@
+"""Fuses neighbouring statements over blocks of one shape into loop nests."""
+
+from dataclasses import dataclass, field
+
+from .analysis.combiners import identity_of
+from .ir import Op, Region, Shape, Value
+from .kinds import CONTROL_FLOW, ELEMENTWISE, LAZY
+from .storage import Access, Storage
+
+
+@dataclass(eq=False)
+class Nest:
+    """Statements that share one pass over the elements of `shape`."""
+
+    shape: Shape
+    statements: list[Op] = field(default_factory=list)
+
+
+Step = Op | Nest
+
+
+class Schedule:
+    def __init__(self, body: Region, storage: Storage) -> None:
+        self.storage = storage
+        self.steps: dict[Region, list[Step]] = {}
+        self._arrange(body)
+
+    def evaluated_ops(self, statements: list[Op]) -> set[Op]:
+        """These statements and the lazy ops behind them."""
+        producers = {value.op for op in statements for value in self.storage.reads[op]}
+        return {op for op in producers if op and op in self.storage.lazy}.union(statements)
+
+    def lazy_ops_behind(self, value: Value) -> set[Op]:
+        found: set[Op] = set()
+        pending = [value]
+        while pending:
+            if (op := pending.pop().op) and op in self.storage.lazy and op not in found:
+                found.add(op)
+                pending += op.operands
+        return found
+
+    def needs_buffer(self, value: Value, nest: Nest) -> bool:
+        """False for a block that its own nest uses up, in registers."""
+        return any(reader not in nest.statements for reader in self.storage.readers[value])
+
+    def _arrange(self, region: Region) -> None:
+        steps: list[Step] = []
+        for op in region.ops:
+            if op in self.storage.lazy:
+                continue
+            nest = steps[-1] if steps and isinstance(steps[-1], Nest) else None
+            if shape := _loop_shape(op):
+                if nest is None or nest.shape != shape or not self._may_join(nest, op):
+                    steps.append(nest := Nest(shape))
+                nest.statements.append(op)
+            elif nest and _is_independent_scalar(op, nest):
+                steps.insert(-1, op)
+            else:
+                steps.append(op)
+            for inner in op.regions if op.name in CONTROL_FLOW else ():
+                self._arrange(inner)
+        self.steps[region] = steps
+
+    def _may_join(self, nest: Nest, op: Op) -> bool:
+        if _runs_alone(op) or any(_runs_alone(s) or s.name == "assert" for s in nest.statements):
+            return False
+        return not self._needs_finished_block(nest, op) and not self._reorders_memory(nest, op)
+
+    def _needs_finished_block(self, nest: Nest, op: Op) -> bool:
+        storage = self.storage
+        reads_unfinished = any(
+            value.op in nest.statements and (access is not Access.SAME_INDEX or value.op.name == "reduce")
+            for value, access in storage.reads[op].items()
+            if value.op
+        )
+        overwritten = {storage.home(result) for result in op.results}
+        return reads_unfinished or any(
+            storage.home(value) in overwritten and access is not Access.SAME_INDEX
+            for statement in nest.statements
+            for value, access in storage.reads[statement].items()
+        )
+
+    def _reorders_memory(self, nest: Nest, op: Op) -> bool:
+        def accesses(statements: list[Op]) -> list[Op]:
+            return [op for op in self.evaluated_ops(statements) if op.name in ("load", "store")]
+
+        return any(
+            "store" in (earlier.name, later.name) and self.storage.aliasing.may_conflict(earlier, later)
+            for later in accesses([op])
+            for earlier in accesses(nest.statements)
+        )
+
+
+def _loop_shape(op: Op) -> Shape:
+    """The shape that a fusable statement runs over; empty for any other op."""
+    if op.name in ("store", "reduce", "assert", "copy"):
+        return op.operands[0].shape
+    return op.result.shape if op.name in LAZY else ()
+
+
+def _runs_alone(op: Op) -> bool:
+    # Without a neutral element a reduction starts from its first vector, so its loop cannot be split.
+    return op.name == "reduce" and identity_of(op) is None
+
+
+def _is_independent_scalar(op: Op, nest: Nest) -> bool:
+    is_pure = op.name in ELEMENTWISE or op.name in ("constant", "get_program_id", "get_num_programs")
+    return is_pure and all(operand.op not in nest.statements for operand in op.operands)

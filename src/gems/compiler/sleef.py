@@ -1,0 +1,53 @@
+"""Finds SLEEF's vector maths: in torch's library, else on the system, else not at all."""
+
+import ctypes.util
+import importlib.util
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from . import libraries
+from .target import Target
+
+_ONE_ULP = """
+    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+    exp exp2 exp10 expm1 log log2 log10 log1p pow cbrt erf tgamma lgamma
+""".split()
+_SUFFIXES = {**dict.fromkeys(_ONE_ULP, "_u10"), "erfc": "_u15", "hypot": "_u05", "nextafter": ""}
+# SLEEF's hyperbolic functions give up early on large arguments; libm's cover the whole range.
+_SHORT_RANGE = {"sinh", "cosh", "asinh", "acosh"}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    library: libraries.Library | None
+
+
+def torch_library_path() -> str | None:
+    spec = importlib.util.find_spec("torch")
+    path = Path(spec.origin).parent / "lib" / "libtorch_cpu.so" if spec and spec.origin else None
+    return str(path) if path and path.exists() else None
+
+
+@cache
+def source() -> Source:
+    for name, locate in (
+        ("torch", torch_library_path),
+        ("system", lambda: ctypes.util.find_library("sleef")),
+    ):
+        library = libraries.load(path) if (path := locate()) else None
+        if library and any(library.address(f"Sleef_sinf{lanes}_u10") for lanes in (4, 8)):
+            return Source(name, library)
+    warnings.warn("gems found no SLEEF, so maths functions use libm, one element at a time", stacklevel=2)
+    return Source("libm", None)
+
+
+def vector_symbol(function: str, bits: int, lanes: int, target: Target) -> str | None:
+    """SLEEF's name for a function on one vector; None where libm has to serve."""
+    library = source().library
+    if library is None or function not in _SUFFIXES or function in _SHORT_RANGE or target.is_foreign:
+        return None
+    symbol = f"Sleef_{function}{'f' if bits == 32 else 'd'}{lanes}{_SUFFIXES[function]}"
+    return symbol if library.address(symbol) else None

@@ -1,0 +1,62 @@
+"""The CPUs that code can be made for."""
+
+import platform
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.is_arm != (platform.machine() in ("aarch64", "arm64"))
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features
+
+    @property
+    def instruction_set(self) -> str:
+        if self.is_arm:
+            return "neon"
+        if self.has("avx512bw") and self.has("avx512vl"):
+            return "avx512"
+        return "avx2" if self.has("avx2") and self.has("fma") else "sse2"
+
+    @property
+    def vector_bytes(self) -> int:
+        return {"avx512": 64, "avx2": 32}.get(self.instruction_set, 16)
+
+    @property
+    def lanes(self) -> int:
+        """How many 32-bit elements a vector register holds."""
+        return self.vector_bytes // 4
+
+    @property
+    def register_tile(self) -> tuple[int, int]:
+        """Rows and vectors of accumulators in `dot`, leaving registers for a row of operands."""
+        return (6, 4) if self.instruction_set in ("avx512", "neon") else (6, 2)
+
+    @property
+    def converts_f16(self) -> bool:
+        return self.is_arm or self.has("f16c")
+
+    def masks_accesses(self, element_size: int) -> bool:
+        """Whether one instruction loads or stores some lanes of a contiguous vector."""
+        return self.instruction_set == "avx512" or (self.instruction_set == "avx2" and element_size >= 4)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_AVX2 = ("+avx2", "+fma", "+f16c")
+NAMED_TARGETS = {
+    "sse2": Target(_X86, "x86-64", ("+sse2",)),
+    "avx2": Target(_X86, "x86-64-v3", _AVX2),
+    "avx512": Target(_X86, "x86-64-v4", (*_AVX2, "+avx512f", "+avx512bw", "+avx512vl")),
+    "neon": Target("aarch64-unknown-linux-gnu", "generic", ("+neon",)),
+}
