@@ -1,0 +1,48 @@
+"""The `gems` command.
+
+A subcommand is one line of COMMANDS and a module, imported only when it is used, that defines
+`add_arguments(parser)` and `run(arguments) -> exit status`. It raises `UserError` for bad input.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from ..userfiles import UserError
+
+# name: (module, summary)
+COMMANDS = {
+    "cache": ("gems.tools.cache", "show or clear the cache of compiled CPU kernels"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = _overview().parse_args(words[:1]).command
+    module_name, summary = COMMANDS[name]
+    command = importlib.import_module(module_name)
+    parser = argparse.ArgumentParser(prog=f"gems {name}", description=summary)
+    command.add_arguments(parser)
+    try:
+        status = command.run(parser.parse_args(words[1:]))
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"gems {name}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status or 0
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gems", description="Triton operators for PyTorch.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in sorted(COMMANDS.items()):
+        commands.add_parser(name, help=summary)
+    return parser
