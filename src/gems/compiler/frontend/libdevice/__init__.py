@@ -6,6 +6,9 @@ import triton
 import triton.language as tl
 from triton.language import core
 
+from .portable import ldexp  # noqa: F401
+from .special import erfcx, erfinv  # noqa: F401
+
 
 def _c_function(name: str, arity: int = 1) -> Any:
     """The C function `name`, which codegen/functions.py provides for fp32 and fp64."""
@@ -20,7 +23,7 @@ def _c_function(name: str, arity: int = 1) -> Any:
 
 _UNARY = """
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 exp10 expm1 log log2 log10
-    log1p cbrt sqrt erf erfc tgamma lgamma floor ceil trunc rint round
+    log1p cbrt sqrt erf erfc tgamma lgamma floor ceil trunc rint round j0 j1 y0 y1
 """
 _BINARY = "atan2 pow fmod hypot copysign nextafter"
 globals().update({name: _c_function(name) for name in _UNARY.split()})

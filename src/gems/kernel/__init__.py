@@ -1,0 +1,1 @@
+"""What ops are made from."""
