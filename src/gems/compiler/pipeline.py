@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +18,7 @@ from .analysis.aliasing import Aliasing
 from .analysis.work import estimate_work
 from .codegen.context import Context
 from .codegen.program import lower_program
+from .ir import Function
 from .passes.structure import structure
 from .printer import Printer
 from .reader import read
@@ -23,6 +27,9 @@ from .storage import Storage
 from .target import Target
 
 ENTRY = "program"
+
+_FRAMES_PER_OP = 8
+_recursion_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,17 +55,30 @@ class Binary:
         return cls(**json.loads(header) | {"code": code})
 
 
+@contextmanager
+def _room_to_recurse(function: Function) -> Iterator[None]:
+    """Formulas are evaluated recursively, and an unrolled loop makes one as deep as it is long."""
+    with _recursion_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_PER_OP * sum(1 for _ in function.body.walk()))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
 class Lowering:
     """One kernel at every stage. `overlapping`: its pointer arguments may overlap each other."""
 
     def __init__(self, ttir: str, target: Target, overlapping: bool = False) -> None:
         self.target = target
         self.function = structure(read(ttir))
-        passes.optimise(self.function)
-        self.aliasing = Aliasing(self.function.body, overlapping)
-        self.schedule = Schedule(self.function.body, Storage(self.function.body, self.aliasing))
-        self.context = Context(self.schedule, target)
-        self.llvm_ir = lower_program(self.context, self.function, ENTRY)
+        with _room_to_recurse(self.function):
+            passes.optimise(self.function)
+            self.aliasing = Aliasing(self.function.body, overlapping)
+            self.schedule = Schedule(self.function.body, Storage(self.function.body, self.aliasing))
+            self.context = Context(self.schedule, target)
+            self.llvm_ir = lower_program(self.context, self.function, ENTRY)
 
     def describe_ir(self) -> str:
         return "\n".join(Printer().region(self.function.body))

@@ -28,7 +28,8 @@ class Context:
         home = self.storage.home(value)
         if home not in self.buffers:
             panel = self.panel_width(home) if home.op and home.op.attributes.get("panels") else 0
-            self.buffers[home] = self.arena.allocate(home.element, home.shape, panel)
+            is_one_panel = panel == home.shape[-1]
+            self.buffers[home] = self.arena.allocate(home.element, home.shape, 0 if is_one_panel else panel)
         return self.buffers[home]
 
     def panel_width(self, block: Value) -> int:
@@ -53,4 +54,5 @@ class Context:
         if op.name in VIEWS:
             source = operand_axis(op, axis)
             return source is not None and self.varies(op.operands[0], source)
-        return any(operand.shape and self.varies(operand, axis) for operand in op.operands)
+        # A list, because recursion through a generator would use up the C stack.
+        return True in [self.varies(operand, axis) for operand in op.operands if operand.shape]

@@ -35,7 +35,8 @@ def _tile_heights(rows: int, tallest: int) -> list[tuple[int, int]]:
 def _lower_tile(context: Context, op: Op, batch: list[Reg], rows: list[Reg], column: Reg) -> None:
     code, initial = context.code, op.operands[2]
     left, right, result = map(context.buffer, (*op.operands[:2], op.result))
-    width, depth, element, size = right.panel, left.shape[-1], result.stored_type, result.element.size
+    width, depth = context.panel_width(op.result), left.shape[-1]
+    element, size = result.stored_type, result.element.size
 
     def initial_row(row: Reg) -> Reg:
         if initial.op and not context.storage.is_stored(initial):

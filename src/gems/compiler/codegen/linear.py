@@ -84,7 +84,8 @@ class Survey:
         if all(part.step.constant == 0 for part in parts):
             return first.step
         if op.name == "extui":
-            extents.append(self._unless_negative(first.base, self.code.integer(_FAR)))
+            sign = first.base.resize("i64") | first.step
+            extents.append(self._unless_negative(sign, self.code.integer(_FAR)))
         if op.name in RESIZES or (op.name == "bitcast" and keeps_pointee_size(op)):
             return first.step
         if op.name in ("addi", "subi"):

@@ -8,7 +8,7 @@ class Memory:
     def __init__(self, code: Builder, target: Target) -> None:
         self.code, self.target = code, target
         # Masked-off lanes are pointed here, which takes the branches out of a masked gather.
-        self.nowhere = code.stack("i64")
+        self.nowhere = Slot.holding(code.integer(0)).address
 
     def spread(self, base: Reg, step: Reg, lanes: int) -> Reg:
         """A vector of pointers, `step` bytes apart."""

@@ -48,6 +48,8 @@ class _Cloner:
             elif old.name not in IGNORED:
                 name = "yield" if old.name in _RETURNS else old.name
                 regions = [self.region(inner, clones) for inner in self.module.bodies.get(old, [])]
+                if old.name in ("reduce", "scan"):
+                    _drop_assertions(regions[0])
                 op = Op(name, operands, dict(old.attributes), regions, old.location)
                 clones.update((value, op.add_result(value.element, value.shape)) for value in old.results)
                 ops.append(op)
@@ -64,3 +66,11 @@ class _Cloner:
         for value in arms[0].yielded:
             choice.add_result(value.element, value.shape)
         return [choice, Op("yield", list(choice.results))]
+
+
+def _drop_assertions(combiner: Region) -> None:
+    """Debug mode checks each `+` for overflow, but a combiner also runs on lanes that are thrown away."""
+    combiner.ops = [op for op in combiner.ops if op.name != "assert"]
+    for op in combiner.ops:
+        for inner in op.regions:
+            _drop_assertions(inner)
