@@ -37,7 +37,7 @@ def read(text: str) -> Module:
     reader = _Reader(text)
     try:
         return reader.module()
-    except (ValueError, KeyError, IndexError, StopIteration, struct.error) as error:
+    except (ValueError, LookupError, OverflowError, StopIteration, struct.error) as error:
         raise CompileError(f"cannot read line {reader.line_number} of the TTIR: {error}") from error
 
 

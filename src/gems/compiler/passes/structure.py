@@ -15,7 +15,10 @@ _RETURNS = {"return", "reduce.return", "scan.return", "map_elementwise.return"}
 def structure(module: Module) -> Function:
     for name, op in module.functions.items():
         if op.attributes.get("sym_visibility", "public") == "public":
-            return Function(name, _Cloner(module).region(module.bodies[op][0], {}))
+            try:
+                return Function(name, _Cloner(module).region(module.bodies[op][0], {}))
+            except (LookupError, ValueError, TypeError, StopIteration, RecursionError) as error:
+                raise CompileError(f"the TTIR of {name} is malformed: {error!r}") from error
     raise CompileError("the TTIR holds no kernel")
 
 

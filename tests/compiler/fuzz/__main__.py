@@ -1,0 +1,71 @@
+"""Compares random kernels with numpy, in several processes. Exits with 1 if any differs or crashes."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+BATCH = 125
+
+
+def work(seeds, isa):
+    """Names each seed before it runs, so that the parent can tell which one crashed."""
+    from .. import sources, targets
+    from .trial import try_seed
+
+    for seed in seeds:
+        print("started", seed, flush=True)
+        try:
+            try_seed(seed, targets.launcher(isa) if isa else sources.launch)
+        except Exception:
+            traceback.print_exc()
+        else:
+            print("passed", seed, flush=True)
+
+
+def failures_among(seeds, isa):
+    command = [sys.executable, "-m", __package__, "--worker", f"--first={seeds[0]}", f"--count={len(seeds)}"]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {
+            "GEMS_CACHE_DIR": cache,
+            "TRITON_CACHE_DIR": cache,
+            "OMP_WAIT_POLICY": "passive",
+        }
+        lines = subprocess.run(
+            command + [f"--isa={isa}"] * bool(isa), env=environment, stdout=subprocess.PIPE, text=True
+        ).stdout.splitlines()
+    started = [seed for seed in seeds if f"started {seed}" in lines] or seeds
+    rest = seeds[len(started) :]
+    failed = [seed for seed in started if f"passed {seed}" not in lines]
+    return failed + (failures_among(rest, isa) if rest else [])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
+    parser.add_argument("--count", type=int, default=10_000, help="how many kernels")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--isa", choices=["sse2", "avx2", "avx512", "neon"], help="default: this CPU's")
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.count)
+    if options.worker:
+        return work(seeds, options.isa)
+    batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
+    with ThreadPoolExecutor(options.processes) as pool:
+        failed = [
+            seed
+            for found in pool.map(failures_among, batches, [options.isa] * len(batches))
+            for seed in found
+        ]
+    print(f"{len(seeds) - len(failed)} of {len(seeds)} kernels agree with numpy")
+    if failed:
+        print("failed seeds:", *failed)
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
