@@ -1,1 +1,1 @@
-"""What ops are made from."""
+"""What ops are made from. docs/adding-an-op.md shows how the pieces fit."""

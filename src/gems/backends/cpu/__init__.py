@@ -1,0 +1,36 @@
+"""The CPU, whose vendor is called ARM on x86 too."""
+
+from pathlib import Path
+
+from ..backend import Backend
+from ..launching import CompiledLauncher, Launcher
+
+
+def _features() -> frozenset[str]:
+    from ...compiler.llvm import host_target
+
+    target = host_target()
+    return frozenset({target.instruction_set, *(name[1:] for name in target.features if name[0] == "+")})
+
+
+def _launcher() -> Launcher:
+    from ...compiler.frontend import install
+    from .launcher import NativeLauncher
+
+    return (
+        NativeLauncher()
+        if getattr(install, "cpu_compiler", lambda: "gems")() == "gems"
+        else CompiledLauncher()
+    )
+
+
+CPU = Backend(
+    name="arm",
+    device_type="cpu",
+    dispatch_key="CPU",
+    is_present=lambda: True,
+    max_grid=(2**31 - 1,) * 3,
+    tables=(Path(__file__).parent,),
+    features=_features,
+    launcher=_launcher,
+)

@@ -1,0 +1,75 @@
+"""Finds the vendor: the one that `GEMS_VENDOR` names, or else the first whose device is present."""
+
+import contextlib
+import os
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+import torch
+
+from .backend import Backend
+from .cpu import CPU
+from .nvidia import NVIDIA
+from .others import OTHERS
+from .vendor import Vendor
+
+
+@cache
+def known_backends() -> dict[str, Backend]:
+    """In the order of detection. A plug-in goes first, and replaces a built-in one of its name."""
+    backends: dict[str, Backend] = {}
+    for backend in (*(point.load() for point in entry_points(group="gems.vendors")), *OTHERS, NVIDIA, CPU):
+        backends.setdefault(backend.name, backend)
+    return backends
+
+
+def selected_backend() -> Backend:
+    return _select(os.environ.get("GEMS_VENDOR", "").strip())
+
+
+@cache
+def _select(wanted: str) -> Backend:
+    backends = known_backends()
+    if not wanted:
+        return next(backend for backend in backends.values() if backend.is_present())
+    backend = backends.get("arm" if wanted.lower() == "cpu" else wanted.lower())
+    if backend and backend.is_present():
+        return backend
+    present = [name for name, other in backends.items() if other.is_present()]
+    choices = f"The choices are {', '.join(sorted([*backends, 'cpu']))}; present here: {', '.join(present)}."
+    if backend:
+        raise RuntimeError(f"GEMS_VENDOR is {wanted!r}, but no such device is present. {choices}")
+    raise ValueError(f"GEMS_VENDOR is {wanted!r}, which is no vendor. {choices}")
+
+
+def backend_for(device: str | torch.device) -> Backend:
+    """The selected vendor if this is its kind of device, or else the one present that has it."""
+    device_type = device.type if isinstance(device, torch.device) else device.partition(":")[0]
+    for backend in (selected_backend(), *known_backends().values()):
+        if backend.device_type == device_type and backend.is_present():
+            return backend
+    present = dict.fromkeys(other.device_type for other in known_backends().values() if other.is_present())
+    raise ValueError(f"gems finds no device {device!r}; present here: {', '.join(present)}")
+
+
+def vendor() -> Vendor | str:
+    """The selected vendor; for a plug-in that `Vendor` does not list, its name."""
+    name = selected_backend().name
+    return Vendor.__members__.get(name.upper(), name)
+
+
+def device() -> torch.device:
+    """The selected vendor's device."""
+    return torch.device(selected_backend().device_type)
+
+
+def get_torch_device_ctx(device: torch.device | str | int | None = None) -> AbstractContextManager[Any]:
+    """Makes `device`, or the vendor's current one, current. Does nothing on a CPU."""
+    kind = (
+        torch.device(device).type
+        if isinstance(device, torch.device | str)
+        else selected_backend().device_type
+    )
+    return contextlib.nullcontext() if kind == "cpu" else torch.get_device_module(kind).device(device)

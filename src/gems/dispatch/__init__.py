@@ -1,0 +1,1 @@
+"""Registers gems' operators in torch's dispatcher, and counts what they serve."""

@@ -1,0 +1,111 @@
+"""Turns gems' kernels on and off."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import torch_internals
+from ..backends.backend import Backend
+from ..backends.defaults import rules_for
+from ..backends.selection import backend_for, selected_backend
+from ..kernel.entry import make_entry
+from .catalogue import Names, operators_of, select
+from .fallback import stock_fallback
+
+Devices = Iterable[str | torch.device] | str | torch.device | None
+
+
+class _Registration(NamedTuple):
+    backend: Backend
+    name: str
+    is_forced: bool
+
+
+_lock = threading.RLock()
+_registered: dict[_Registration, torch.library.Library] = {}
+
+
+def enable(only: Names = None, unused: Names = None, *, force: bool = False, devices: Devices = None) -> None:
+    """Registers gems' kernels, in place of those that an earlier call registered.
+
+    `only` and `unused` name ops ("add") or overloads ("add.Tensor"). Without `force`, or
+    `GEMS_FORCE=1`, the calls on which torch is faster stay with torch.
+    """
+    force = force or _is_forced_by_environment()
+    if isinstance(devices, str | torch.device):
+        devices = [devices]
+    only, unused = (
+        names if names is None or isinstance(names, str) else list(names) for names in (only, unused)
+    )
+    _switch_to(
+        {
+            _Registration(backend, name, force)
+            for backend in ([selected_backend()] if devices is None else map(backend_for, devices))
+            for name in select(backend, only, unused)
+            if force or _is_ever_served(backend, name)
+        }
+    )
+
+
+def disable() -> None:
+    """Restores stock torch."""
+    _switch_to(set())
+
+
+@contextmanager
+def use_gems(
+    only: Names = None, unused: Names = None, force: bool = False, *, devices: Devices = None
+) -> Iterator[None]:
+    """`enable` for the length of a block, after which what was registered before is back."""
+    before = set(_registered)
+    try:
+        enable(only, unused, force=force, devices=devices)
+        yield
+    finally:
+        _switch_to(before)
+
+
+def registered_ops() -> list[str]:
+    """The overloads that are registered now, such as "add.Tensor"."""
+    with _lock:
+        return sorted({registration.name for registration in _registered})
+
+
+def _is_forced_by_environment() -> bool:
+    value = os.environ.get("GEMS_FORCE", "").strip().lower()
+    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ValueError(f"GEMS_FORCE is {value!r}; it must be 1 or 0")
+    return value in ("1", "true", "yes", "on")
+
+
+@cache
+def _is_ever_served(backend: Backend, name: str) -> bool:
+    return any(rule.serve for rule in rules_for(backend, name, operators_of(backend)[name].family))
+
+
+def _switch_to(wanted: set[_Registration]) -> None:
+    with _lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once for all operators")
+        for registration in _registered.keys() - wanted:
+            torch_internals.unregister(_registered.pop(registration))
+        for registration in wanted - _registered.keys():
+            backend, name, _ = registration
+            entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
+            overload = operators_of(backend)[name].overload
+            library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
+            _registered[registration] = library
+
+
+@cache
+def _entry(registration: _Registration) -> Callable[..., Any]:
+    """Kept, with its plans, for when the overload is enabled again."""
+    backend, name, is_forced = registration
+    operator = operators_of(backend)[name]
+    rules = [] if is_forced else rules_for(backend, name, operator.family)
+    return make_entry(operator, backend, stock_fallback(operator, backend.dispatch_key), rules)

@@ -1,0 +1,110 @@
+"""Records a kernel's launch, and decides which of its arguments are compiled in."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+from ..backends.launching import Constant, Launch, Value
+from ..backends.tiles import Tiles, look_up
+from .array import Array, Strides
+from .declining import require
+from .dtypes import SIGNATURE_NAMES, TRITON_TYPES
+from .number import Number
+from .plan import Plan, active, launcher_of
+
+_OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion")
+# Masked-off lanes reach past an array's end, and their offsets must not wrap either.
+_NARROW_INDEX_LIMIT = 2**31 - 2**24
+
+
+def tiles(table: str, **facts: int | str) -> Tiles:
+    """The vendor's block sizes and launch options for a problem like this."""
+    return look_up(active.get().backend, table, facts)
+
+
+def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **named: Any) -> None:
+    """Does nothing on an empty grid.
+
+    An array arrives as a pointer. Integers are 32-bit, unless an array is too large for that: then
+    they, and the constant `INDEX` if the kernel has one, are 64-bit. A float is fp32, or fp64 beside
+    an fp64 array. A stride of 0 or 1, a bool, a string, a dtype and None are compiled in.
+    """
+    plan = active.get()
+    x, y, z, *_ = (*([grid] if isinstance(grid, int) else grid), 1, 1)
+    if not x * y * z:
+        return
+    require(
+        all(size <= most for size, most in zip((x, y, z), plan.backend.max_grid, strict=True)), "too large"
+    )
+    options = {name: named.pop(name) for name in _OPTIONS if name in named}
+    if "num_warps" in options:
+        options["num_warps"] = min(options["num_warps"], plan.backend.max_warps)
+
+    given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
+    assert len(given) == len(arguments) + len(named) and given.keys() <= set(kernel.arg_names), given.keys()
+    typer = _Typer(plan, list(_flatten(tuple(given.values()))))
+    given.setdefault("INDEX", tl.int64 if typer.is_large else tl.int32)
+    typed = []
+    for parameter in kernel.params:
+        value = (
+            given[parameter.name]
+            if parameter.name in given or not parameter.has_default
+            else parameter.default
+        )
+        is_stride = "stride" in parameter.name
+        typed.append(_constant(value) if parameter.is_constexpr else typer.type(value, is_stride))
+    described = Launch(kernel, (x, y, z), tuple(typed), options, typer.elements)
+    plan.steps.append(launcher_of(plan.backend).statement(described, plan.bind))
+
+
+class _Typer:
+    def __init__(self, plan: Plan, leaves: list[Any]) -> None:
+        arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+        self.plan = plan
+        self.elements = max((array.numel for array in arrays), default=0)
+        reach = max((array.span + (0 if array.buffer else abs(array.offset)) for array in arrays), default=0)
+        self.is_large = max(reach, self.elements) > _NARROW_INDEX_LIMIT
+        self.float_type = "fp64" if any(array.dtype == torch.float64 for array in arrays) else "fp32"
+
+    def type(self, value: Any, is_stride: bool) -> Any:
+        if isinstance(value, tuple | list):
+            return tuple(self.type(item, is_stride or isinstance(value, Strides)) for item in value)
+        if isinstance(value, Array):
+            return self._pointer(value) if value.buffer else self._integer(value.offset)
+        if isinstance(value, Number):
+            assert value.dtype, "a Number needs `to(dtype)` first"
+            is_narrow_integer = value.kind is not float and value.dtype != torch.int64
+            return Value("i32" if is_narrow_integer else SIGNATURE_NAMES[value.dtype], value.source)
+        if type(value) is int and not (is_stride and value in (0, 1)):
+            return self._integer(value)
+        if type(value) is float:
+            return Value(self.float_type, self.plan.bind(value))
+        return _constant(value)
+
+    def _integer(self, value: int) -> Value:
+        is_wide = self.is_large or abs(value) > _NARROW_INDEX_LIMIT
+        return Value("i64" if is_wide else "i32", self.plan.bind(value), value % 16 == 0)
+
+    def _pointer(self, array: Array) -> Value:
+        assert array.buffer
+        is_aligned = array.buffer.is_aligned and array.offset * array.dtype.itemsize % 16 == 0
+        return Value(
+            f"*{SIGNATURE_NAMES[array.dtype]}", self.plan.address(array), is_aligned, array.buffer.tensor
+        )
+
+
+def _constant(value: Any) -> Constant:
+    if isinstance(value, tl.constexpr):
+        value = value.value
+    return Constant(TRITON_TYPES[value] if isinstance(value, torch.dtype) else value)
+
+
+def _flatten(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _flatten(item)
+    else:
+        yield value

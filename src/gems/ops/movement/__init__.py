@@ -1,0 +1,1 @@
+"""Ops that make, copy and rearrange tensors."""

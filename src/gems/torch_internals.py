@@ -1,0 +1,113 @@
+"""Every use of torch's private interfaces."""
+
+from collections.abc import Callable
+from functools import cache
+from types import CodeType
+from typing import Any
+
+import torch
+
+Overload = torch._ops.OpOverload
+Argument = torch._C.Argument
+
+_C: Any = torch._C
+_guards, _frames = _C._dynamo.guards, _C._dynamo.eval_frame
+
+# (tensor, shape, strides, added offset): `as_strided` without a trip through the dispatcher.
+reinterpret: Callable[..., torch.Tensor] = _guards._reinterpret_tensor
+HAS_NAMED_TENSORS = hasattr(torch.Tensor, "has_names")
+
+
+def allocator(device_type: str) -> Callable[..., torch.Tensor]:
+    """Takes shape, strides and dtype, and allocates on the current device."""
+    return getattr(_guards, f"_empty_strided_{device_type}", None) or (
+        lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device_type)
+    )
+
+
+def current_cuda_device() -> Callable[[], int]:
+    return _C._cuda_getDevice
+
+
+def current_cuda_stream() -> Callable[[int], int]:
+    """Takes a device's index, and returns the stream's handle."""
+    return _C._cuda_getCurrentRawStream
+
+
+def arguments_of(overload: Overload) -> list[Argument]:
+    return overload._schema.arguments
+
+
+def returns_of(overload: Overload) -> list[Argument]:
+    return overload._schema.returns
+
+
+def is_written(argument: Argument) -> bool:
+    return argument.alias_info is not None and argument.alias_info.is_write
+
+
+def type_of(argument: Argument) -> str:
+    """Such as `Tensor`, `Optional[number]`, `List[int]` or `ScalarType`."""
+    return str(argument.real_type)  # type: ignore[attr-defined]
+
+
+def is_dispatched(overload: Overload) -> bool:
+    """False for TorchScript's operators on numbers and lists, which share aten's names."""
+    return bool(_C._dispatch_has_kernel(overload.name()))
+
+
+def has_kernel(overload: Overload, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+
+
+def is_composite_implicit(overload: Overload) -> bool:
+    """Autograd sees only the ops that such an overload calls, so an override would lose gradients."""
+    own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    return has_kernel(overload, "CompositeImplicitAutograd") and not any(
+        has_kernel(overload, key) for key in own_kernels
+    )
+
+
+def receives_lazy_tensors(overload: Overload) -> bool:
+    """Whether torch leaves a negative view or a zero tensor for this overload's kernel to resolve."""
+    return any(
+        has_kernel(overload, key.name)
+        and _C._dispatch_kernel_for_dispatch_key_is_fallthrough(overload.name(), key)
+        for key in (_C.DispatchKey.Negative, _C.DispatchKey.ZeroTensor)
+    )
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Dynamo would otherwise trace an override that eager code between two graphs reaches."""
+    _frames.set_code_exec_strategy(code, _skip_recursively())
+
+
+@cache
+def _skip_recursively() -> Any:
+    return _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP)
+
+
+class _Deferred:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].function()
+
+
+def with_numbers_as_tensors(function: Callable[[], Any]) -> Any:
+    """Calls `function` while torch takes a Python number for a tensor, as it does in `x + 2`.
+
+    The switch has no binding, but is on for as long as a call of `add` lasts.
+    """
+    with _C._EnableTorchFunction():
+        return torch.ops.aten.add.Tensor(_Deferred(function), 0)
