@@ -15,8 +15,13 @@ _ONE_ULP = """
     exp exp2 exp10 expm1 log log2 log10 log1p pow cbrt erf tgamma lgamma
 """.split()
 _SUFFIXES = {**dict.fromkeys(_ONE_ULP, "_u10"), "erfc": "_u15", "hypot": "_u05", "nextafter": ""}
-# SLEEF's hyperbolic functions give up early on large arguments; libm's cover the whole range.
-_SHORT_RANGE = {"sinh", "cosh", "asinh", "acosh"}
+# SLEEF gives up early on large arguments to these, in fp32 and in fp64; libm covers the rest.
+_LIMITS = {
+    **dict.fromkeys(("sinh", "cosh"), (88.0, 709.0)),
+    **dict.fromkeys(("asinh", "acosh"), (1e19, 1e154)),
+    "log1p": (1e38, 1e307),
+    "tgamma": (30.0, 160.0),  # It loses the sign of a result that underflows.
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,12 @@ def source() -> Source:
 def vector_symbol(function: str, bits: int, lanes: int, target: Target) -> str | None:
     """SLEEF's name for a function on one vector; None where libm has to serve."""
     library = source().library
-    if library is None or function not in _SUFFIXES or function in _SHORT_RANGE or target.is_foreign:
+    if library is None or function not in _SUFFIXES or target.is_foreign:
         return None
     symbol = f"Sleef_{function}{'f' if bits == 32 else 'd'}{lanes}{_SUFFIXES[function]}"
     return symbol if library.address(symbol) else None
+
+
+def limit(function: str, bits: int) -> float | None:
+    """The largest magnitude for which SLEEF's function is right, if not for all."""
+    return _LIMITS[function][bits == 64] if function in _LIMITS else None

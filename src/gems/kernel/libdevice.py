@@ -21,7 +21,7 @@ fmod = forwarded("fmod")
 copysign = forwarded("copysign")
 nextafter = forwarded("nextafter")
 
-rint = forwarded("rint")
+rint = forwarded("nearbyint", "rint")  # HIP's own `rint` does not compile in fp64.
 nearbyint = forwarded("nearbyint")
 round = forwarded("round")
 floor = forwarded("floor")

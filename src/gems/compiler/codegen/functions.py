@@ -1,28 +1,63 @@
 """Named maths functions: an instruction, an inline polynomial, SLEEF or libm, in that order."""
 
+from collections.abc import Callable
+
 from .. import sleef
 from ..target import Target
-from .builder import Reg, joined, matched
-from .maths import INLINE
+from . import maths, rounding
+from .builder import Reg, Slot, joined, matched
 
-_INTRINSICS = frozenset(
-    {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma", "ctpop", "bitreverse"}
-)
+_INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma"})
 
 
 def call_function(name: str, operands: list[Reg], result: str, target: Target) -> Reg:
     """`name` is the function's fp64 name in C; `result` is the LLVM type of what it returns."""
     first, *rest = operands = matched(*operands)
+    operation, _, mode = name.rpartition("_")
+    if mode in rounding.MODES and operation in rounding.OPERATIONS:
+        return rounding.rounded(operation, mode, operands, result)
     if name in _INTRINSICS:
         return first.intrinsic(name, *rest)
-    if name in INLINE and first.element == "float":
-        return INLINE[name](first)
-    if all(operand.element == result for operand in operands):
-        lanes = target.vector_bytes * 8 // first.bits
-        if symbol := sleef.vector_symbol(name, first.bits, lanes, target):
-            return _call_by_vectors(symbol, operands, lanes)
+    if name in ("ctpop", "bitreverse"):
+        return first.intrinsic(name).resize(result)
+    if name == "ctlz":
+        arguments = [first, first.code.constant("i1", False)]  # Zero is a valid operand.
+        return first.code.call(f"llvm.ctlz.{first.mangled}", arguments, first.element, first.lanes).resize(
+            result
+        )
+    if name in maths.INLINE and first.element == "float":
+        return maths.INLINE[name](first)
+    if name in maths.MOSTLY_INLINE and first.element == "float":
+        return _unless(
+            *maths.MOSTLY_INLINE[name](*operands), lambda: _call_library(name, operands, result, target)
+        )
+    return _call_library(name, operands, result, target)
+
+
+def _unless(usual: Reg, is_unusual: Reg, compute_unusual: Callable[[], Reg]) -> Reg:
+    """The slow way runs only for a vector with a lane that needs it."""
+    result = Slot.holding(usual)
+    with usual.code.only_if(is_unusual.any()):
+        result.set(is_unusual.select(compute_unusual(), usual))
+    return result.get()
+
+
+def _call_library(name: str, operands: list[Reg], result: str, target: Target) -> Reg:
+    first = operands[0]
     is_single = any(operand.element == "float" for operand in operands)
-    return _call_by_lanes(f"{name}f" if is_single else name, operands, result)
+
+    def by_libm() -> Reg:
+        return _call_by_lanes(f"{name}f" if is_single else name, operands, result)
+
+    if any(operand.element != result for operand in operands) or not first.is_float:
+        return by_libm()
+    lanes = target.vector_bytes * 8 // first.bits
+    if not (symbol := sleef.vector_symbol(name, first.bits, lanes, target)):
+        return by_libm()
+    value = _call_by_vectors(symbol, operands, lanes)
+    if limit := sleef.limit(name, first.bits):
+        return _unless(value, first.intrinsic("fabs") > limit, by_libm)
+    return value
 
 
 def _call_by_vectors(symbol: str, operands: list[Reg], lanes: int) -> Reg:

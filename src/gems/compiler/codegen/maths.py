@@ -1,4 +1,4 @@
-"""The hot fp32 functions, inline. Coefficients are minimax fits; docs/libdevice.md gives the errors."""
+"""The hot fp32 functions, inline. Polynomials are minimax fits or Taylor's; docs/libdevice.md gives the errors."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,11 @@ _ROUNDER = 1.5 * 2.0**23  # Adding it leaves the nearest integer in a float's lo
 _ROUNDER_BITS = 0x4B400000
 _LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = math.floor(math.pi * 2**28) / 2**28  # Its product with a count of half turns is exact.
+_PI_LOW = math.pi - _PI_HIGH + 1.2246467991473532e-16  # The last term is what math.pi lacks.
 
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 8))
+_SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820743)
 _EXP2 = (1.0, 0.6931472, 0.24022648, 0.055503596, 0.009618499, 0.001339097, 0.0001532931)
 _LOG = (
@@ -52,11 +56,16 @@ def _scaled(mantissa: Reg, exponent: Reg) -> Reg:
     return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
 
 
-def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
+def _modulo_ln2(x: Reg) -> tuple[Reg, Reg]:
     shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = whole.multiply_add(-_LN2_LOW, whole.multiply_add(-_LN2_HIGH, x))
-    return _polynomial(rest, _EXP), shifted.bitcast("i32") - _ROUNDER_BITS
+    return rest, shifted.bitcast("i32") - _ROUNDER_BITS
+
+
+def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
+    rest, exponent = _modulo_ln2(x)
+    return _polynomial(rest, _EXP), exponent
 
 
 def _exp2_parts(x: Reg) -> tuple[Reg, Reg]:
@@ -70,6 +79,15 @@ def exp(x: Reg) -> Reg:
 
 def exp2(x: Reg) -> Reg:
     return _scaled(*_exp2_parts(_clamped(x, 254.0)))
+
+
+def expm1(x: Reg) -> Reg:
+    """Half of it, doubled, since the whole power of two may overflow where the result does not."""
+    rest, exponent = _modulo_ln2(_at_most((x < -20.0).select(-20.0, x), 89.0))
+    small = (_polynomial(rest, _EXPM1) * rest).multiply_add(rest, rest)
+    half_scale = _power_of_two(exponent - 1)
+    large = small.multiply_add(half_scale, half_scale - 0.5) * 2.0
+    return exponent.equals(0).select(small, large).intrinsic("copysign", x)
 
 
 def _log_parts(x: Reg) -> tuple[Reg, Reg]:
@@ -97,6 +115,14 @@ def log2(x: Reg) -> Reg:
     return _with_log_limits(x, logarithm.multiply_add(1 / math.log(2), exponent))
 
 
+def log1p(x: Reg) -> Reg:
+    """log(1 + x), plus the first-order effect of what that sum rounded away."""
+    total = x + 1.0
+    logarithm, exponent = _log_parts(total)
+    low = exponent.multiply_add(_LN2_LOW, (x - (total - 1.0)) / total) + logarithm
+    return x.equals(0.0).select(x, _with_log_limits(total, exponent.multiply_add(_LN2_HIGH, low)))
+
+
 def tanh(x: Reg) -> Reg:
     size = _at_most(x.intrinsic("fabs"), 10.0)
     square = size * size
@@ -114,4 +140,30 @@ def erf(x: Reg) -> Reg:
     return (size < 0.925).select(small, large).intrinsic("copysign", x)
 
 
-INLINE: dict[str, Callable[[Reg], Reg]] = {f.__name__: f for f in (exp, exp2, log, log2, tanh, erf)}
+def _shifted_sine(x: Reg, half_turns: float) -> tuple[Reg, Reg]:
+    """sin(x + half_turns * pi). In fp64 two terms of pi reduce any moderate argument."""
+    wide, rounder = x.cast("fpext", "double"), 1.5 * 2.0**52
+    shifted = wide.multiply_add(1 / math.pi, half_turns) + rounder
+    count = shifted - rounder - half_turns
+    rest = count.multiply_add(-_PI_LOW, count.multiply_add(-_PI_HIGH, wide))
+    sine = (_polynomial(rest * rest, _SIN) * rest).bitcast("i64") ^ (shifted.bitcast("i64") << 63)
+    return sine.bitcast("double").cast("fptrunc", "float"), x.intrinsic("fabs") > 2.0**22
+
+
+def _fmod(x: Reg, y: Reg) -> tuple[Reg, Reg]:
+    """Every step is exact in fp64 while the quotient is short."""
+    wide_x, wide_y = x.cast("fpext", "double"), y.cast("fpext", "double")
+    quotient = (wide_x / wide_y).intrinsic("trunc")
+    rest = (wide_x - quotient * wide_y).cast("fptrunc", "float").intrinsic("copysign", x)
+    return rest, (quotient.intrinsic("fabs") > 2.0**28) | y.intrinsic("fabs").equals(math.inf)
+
+
+INLINE: dict[str, Callable[[Reg], Reg]] = {
+    f.__name__: f for f in (exp, exp2, expm1, log, log2, log1p, tanh, erf)
+}
+# These also return the lanes that are beyond them, for a library to compute.
+MOSTLY_INLINE: dict[str, Callable[..., tuple[Reg, Reg]]] = {
+    "sin": lambda x: _shifted_sine(x, 0.0),
+    "cos": lambda x: _shifted_sine(x, 0.5),
+    "fmod": _fmod,
+}

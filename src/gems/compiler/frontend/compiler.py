@@ -29,6 +29,11 @@ class CPUOptions:
     warp_size: int = 1
     maxnreg: int | None = None
     enable_fp_fusion: bool = False
+    enable_reflect_ftz: bool = False
+    ptx_options: str | None = None
+    waves_per_eu: int = 0
+    matrix_instr_nonkdim: int = 0
+    kpack: int = 1
     launch_cooperative_grid: bool = False
     launch_pdl: bool = False
     extern_libs: None = None
@@ -66,11 +71,9 @@ class CPUBackend(BaseBackend):
         return {"min_dot_size": lambda left, right: (1, 1, 1)}
 
     def get_module_map(self) -> dict[str, ModuleType]:
-        from . import libdevice
+        from .libdevice import cpu
 
-        return dict.fromkeys(
-            ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice"), libdevice
-        )
+        return {f"triton.language.extra.{vendor}libdevice": cpu for vendor in ("", "cuda.", "hip.")}
 
     def load_dialects(self, context: Any) -> None:
         """TTIR needs none beyond Triton's own."""

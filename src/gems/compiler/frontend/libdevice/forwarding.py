@@ -9,10 +9,10 @@ from .operands import as_floats, as_tensor
 
 
 def _implementation(names: tuple[str, ...], builder: Any) -> Any:
-    from . import portable, special  # They are written with this module.
+    from . import gamma, portable, special  # They are written with this module.
 
     vendor = builder.module_map.get("triton.language.extra.libdevice")
-    for module in (vendor, portable, special):
+    for module in (vendor, portable, special, gamma):
         for name in names:
             if (function := getattr(module, name, None)) is not None:
                 return function

@@ -15,10 +15,16 @@ def as_tensor(operand: Any, dtype: tl.dtype, semantic: Any) -> tl.tensor:
     return tl.tensor(make(float(number) if dtype.is_floating() else number), dtype)
 
 
-def as_floats(operands: Sequence[Any], semantic: Any) -> list[tl.tensor]:
-    """All in one shape, and in fp64 if any is, else fp32."""
-    is_double = any(isinstance(x, tl.tensor) and x.dtype.is_fp64() for x in operands)
-    first, *rest = (as_tensor(x, tl.float64 if is_double else tl.float32, semantic) for x in operands)
+def broadcast(tensors: Sequence[tl.tensor], semantic: Any) -> list[tl.tensor]:
+    first, *rest = tensors
     for other in rest:
         first, _ = semantic.broadcast_impl_value(first, other)
     return [first, *(semantic.broadcast_impl_value(first, other)[1] for other in rest)]
+
+
+def as_floats(operands: Sequence[Any], semantic: Any) -> list[tl.tensor]:
+    """All in one shape, and in fp64 if any is, else fp32."""
+    is_double = any(isinstance(x, tl.tensor) and x.dtype.is_fp64() for x in operands)
+    return broadcast(
+        [as_tensor(x, tl.float64 if is_double else tl.float32, semantic) for x in operands], semantic
+    )

@@ -117,13 +117,24 @@ def atan2(y, x):
 
 
 @triton.jit
+def norm(parts, RECIPROCAL: tl.constexpr):
+    """The length of a tuple, or its reciprocal, scaled so that no square overflows or underflows."""
+    largest = tl.zeros(parts[0].shape, tl.float64)
+    for k in tl.static_range(len(parts)):
+        largest = tl.where(tl.abs(parts[k]) > largest, tl.abs(parts[k]), largest)
+    exponent = tl.where(largest > 2.0**400, 600, tl.where(largest < 2.0**-400, -600, 0))
+    total = tl.zeros_like(largest)
+    for k in tl.static_range(len(parts)):
+        scaled = parts[k] * _power_of_two(-exponent)
+        total = tl.fma(scaled, scaled, total)
+    length = tl.where(largest == _INFINITY, largest, tl.sqrt(total))  # Infinity wins over NaN.
+    result = _power_of_two(-exponent) / length if RECIPROCAL else length * _power_of_two(exponent)
+    return result.to(parts[0].dtype)
+
+
+@triton.jit
 def hypot(x, y):
-    a, b = x.to(tl.float64), y.to(tl.float64)
-    largest = tl.maximum(tl.abs(a), tl.abs(b))
-    exponent = tl.where(largest > 2.0**500, 600, tl.where(largest < 2.0**-500, -600, 0))
-    a, b = a * _power_of_two(-exponent), b * _power_of_two(-exponent)
-    length = tl.sqrt(tl.fma(a, a, b * b)) * _power_of_two(exponent)
-    return tl.where(isinf(x) | isinf(y), _INFINITY, length.to(x.dtype))
+    return norm((x, y), False)
 
 
 @triton.jit

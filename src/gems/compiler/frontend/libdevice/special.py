@@ -10,10 +10,10 @@ from .portable import copysign
 _INFINITY = tl.constexpr(float("inf"))
 _HALF_ROOT_PI = tl.constexpr(0.886226925452758)
 _INVERSE_ROOT_PI = tl.constexpr(0.5641895835477563)
-_PI = tl.constexpr(3.141592653589793)
-_ROOT_TWO_PI = tl.constexpr(2.5066282746310007)
+_ROOT_TWO = tl.constexpr(1.4142135623730951)
+_ROOT_TWO_ERROR = tl.constexpr(-9.667293313452913e-17)
 
-_erfc, _rint = forwarded("erfc"), forwarded("rint")
+_erfc = forwarded("erfc")
 
 
 @triton.jit
@@ -56,6 +56,54 @@ def erfinv(argument):
 
 
 @triton.jit
+def _erfcinv(q, STEPS: tl.constexpr):
+    return copysign(_invert_erf(tl.abs(1 - q), tl.where(q > 1, 2 - q, q), STEPS), 1 - q)
+
+
+@triton.jit
+def erfcinv(q):
+    return _erfcinv(q.to(tl.float64), 3 if q.dtype == tl.float64 else 2).to(q.dtype)
+
+
+@triton.jit
+def normcdfinv(p):
+    return (0 - _ROOT_TWO * _erfcinv(2 * p.to(tl.float64), 3 if p.dtype == tl.float64 else 2)).to(p.dtype)
+
+
+@triton.jit
+def normcdf(argument):
+    """erfc(-x / √2) / 2. The far tail magnifies the rounding of that quotient, so it is allowed for."""
+    half = argument.to(tl.float64) * -0.5
+    t = half * _ROOT_TWO
+    error = tl.fma(half, tl.full(half.shape, _ROOT_TWO, tl.float64), -t) + half * _ROOT_TWO_ERROR
+    value = 0.5 * _erfc(t)
+    return tl.where((t > 0.5) & (t < 30), value - value * (2 * t + 0.7 / t) * error, value).to(argument.dtype)
+
+
+@triton.jit
+def _bessel_i(x, ORDER: tl.constexpr):
+    """Of x >= 0: the power series up to 20, then the asymptotic one."""
+    near, far = tl.full(x.shape, 1, tl.float64), tl.full(x.shape, 1, tl.float64)
+    for k in range(36, 0, -1):
+        near = 1 + near * x * x / (4 * k * (k + ORDER))
+    for k in range(26, 0, -1):
+        far = 1 + far * ((2 * k - 1) * (2 * k - 1) - 4 * ORDER) / (8 * k * x)
+    root = libdevice.exp(0.5 * x)  # The whole power would overflow too soon.
+    far = root * (far * _INVERSE_ROOT_PI / tl.sqrt(2 * tl.minimum(x, 1e4))) * root
+    return tl.where(x > 20, far, near * x * 0.5 if ORDER else near)
+
+
+@triton.jit
+def cyl_bessel_i0(x):
+    return _bessel_i(tl.abs(x).to(tl.float64), 0).to(x.dtype)
+
+
+@triton.jit
+def cyl_bessel_i1(x):
+    return copysign(_bessel_i(tl.abs(x).to(tl.float64), 1).to(x.dtype), x)
+
+
+@triton.jit
 def erfc(argument):
     """1 - erf(x) until that cancels, then Laplace's continued fraction."""
     x = argument.to(tl.float64)
@@ -66,52 +114,3 @@ def erfc(argument):
     square = far * far
     tail = _INVERSE_ROOT_PI / fraction * (1 - tl.fma(far, far, -square)) * libdevice.exp(-square)
     return tl.where(x > 1, tail, 1 - libdevice.erf(x)).to(argument.dtype)
-
-
-@triton.jit
-def sinpi(argument):
-    x = argument.to(tl.float64)
-    turn = x - 2 * _rint(x * 0.5)
-    folded = tl.where(tl.abs(turn) > 0.5, 1 - tl.abs(turn), tl.abs(turn))
-    return copysign(libdevice.sin(folded * _PI), tl.where(folded == 0, x, turn)).to(argument.dtype)
-
-
-@triton.jit
-def _stirling(z):
-    """log(gamma(z)) less its leading terms, for z >= 12."""
-    r = 1 / (z * z)
-    series = 1 / 1188 + r * (-691 / 360360 + r / 156)
-    return (1 / 12 + r * (-1 / 360 + r * (1 / 1260 + r * (-1 / 1680 + r * series)))) / z
-
-
-@triton.jit
-def tgamma(argument):
-    """Stirling's series, with the recurrence for a small argument and reflection for a negative one."""
-    x = argument.to(tl.float64)
-    size = tl.abs(x)
-    product = tl.full(x.shape, 1, tl.float64)
-    for k in tl.static_range(1, 12):
-        product *= size + k
-    product = tl.where(size < 12, product, 1)
-    z = tl.where(size < 12, size + 12, tl.minimum(size, 200))
-    root = libdevice.pow(z, 0.5 * z - 0.25)  # Half of the power, which alone would overflow too soon.
-    rest = root * libdevice.exp(-z) * libdevice.exp(_stirling(z)) * _ROOT_TWO_PI / product
-    sine = sinpi(x)
-    positive = root * rest / tl.where(size < 12, x, 1)
-    negative = _PI / (sine * rest * tl.where(size < 12, 1, size)) / root
-    result = tl.where(x >= 0, positive, tl.where(sine == 0, float("nan"), negative))
-    return result.to(argument.dtype)
-
-
-@triton.jit
-def lgamma(argument):
-    """Near the zeros, 1 and 2 among them, only its absolute error is small."""
-    x = argument.to(tl.float64)
-    size = tl.abs(x)
-    logarithm = libdevice.log(size)
-    large = (size - 0.5) * (logarithm - 1) + 0.4189385332046727 + _stirling(size)
-    reflected = libdevice.log(_PI / tl.abs(size * sinpi(x))) - large
-    small = tl.where(size < 1e-20, -logarithm, libdevice.log(tl.abs(tgamma(x))))
-    result = tl.where(size < 12, tl.where((x == 1) | (x == 2), 0, small), tl.where(x > 0, large, reflected))
-    is_pole = (size == _INFINITY) | ((x <= 0) & (x == tl.floor(x)))
-    return tl.where(is_pole, _INFINITY, result).to(argument.dtype)
