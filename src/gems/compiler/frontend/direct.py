@@ -9,6 +9,7 @@ from triton.compiler import ASTSource
 from ..pipeline import build
 from ..runtime import Kernel
 from .compiler import CPU_TARGET, CPUBackend, CPUOptions, generic_text, simplify
+from .routing import CPU_DRIVER, using
 
 
 def make_ttir(source: ASTSource) -> str:
@@ -16,9 +17,9 @@ def make_ttir(source: ASTSource) -> str:
     options = CPUOptions(debug=True, sanitize_overflow=False)
     ir.load_dialects(context)
     helpers: Any = backend.get_codegen_implementation(options)
-    return generic_text(
-        simplify(source.make_ir(CPU_TARGET, options, helpers, backend.get_module_map(), context))
-    )
+    with using(CPU_DRIVER):  # A kernel may ask the active driver what it is being compiled for.
+        module = source.make_ir(CPU_TARGET, options, helpers, backend.get_module_map(), context)
+    return generic_text(simplify(module))
 
 
 def compile_kernel(source: ASTSource, key: str, overlapping: bool = False) -> Kernel:

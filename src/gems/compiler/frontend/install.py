@@ -1,11 +1,37 @@
 """Makes stock Triton aware of the CPU back end."""
 
+import os
+from functools import cache
+
 from triton.backends import Backend, backends
 
+from . import inductor, routing
 from .compiler import CPUBackend
 from .driver import CPUDriver
 
 
+def has_fork() -> bool:
+    """Whether this Triton is the triton-cpu fork, which has a CPU back end of its own."""
+    return "cpu" in backends and backends["cpu"].compiler is not CPUBackend
+
+
+@cache
 def install() -> None:
-    # Inductor and Dynamo look for this name. The triton-cpu fork has it already, and keeps it.
-    backends.setdefault("cpu", Backend(CPUBackend, CPUDriver))
+    if has_fork():
+        return
+    backends["cpu"] = Backend(CPUBackend, CPUDriver)  # Inductor and Dynamo look for this name.
+    routing.route_by_device()
+    inductor.reach_workers()
+
+
+def cpu_compiler() -> str:
+    """What compiles gems' own ops for a CPU: "gems", or "triton-cpu" if GEMS_CPU_COMPILER says so."""
+    name = os.environ.get("GEMS_CPU_COMPILER", "").strip().lower() or "gems"
+    if name not in ("gems", "triton-cpu"):
+        raise ValueError(f"GEMS_CPU_COMPILER={name!r} is not a compiler: choose from gems, triton-cpu")
+    if name == "triton-cpu" and not has_fork():
+        raise RuntimeError(
+            "GEMS_CPU_COMPILER=triton-cpu, but the installed Triton is not that fork: "
+            "build it from source, or unset the variable"
+        )
+    return name

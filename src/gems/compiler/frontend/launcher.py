@@ -1,6 +1,7 @@
 """Launches a user's kernel: Triton's arguments become the eight-byte slots of the native call."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,35 +16,59 @@ class Program:
     def __init__(self, ttir: str) -> None:
         self.ttir = ttir
         self.separate = Kernel(build(ttir, lambda: ttir))
-        self._overlapping: Kernel | None = None
-
-    def version_for(self, arguments: list[Any]) -> Kernel:
         binary = self.separate.binary
-        spans = {k: _span(arguments[k]) for k in binary.pointers}
-        for written in binary.written:
-            start, end = spans[written]
-            if any(k != written and start < other[1] and other[0] < end for k, other in spans.items()):
-                if self._overlapping is None:
-                    self._overlapping = Kernel(build(self.ttir, lambda: self.ttir, overlapping=True))
-                return self._overlapping
+        self.pointers = binary.pointers
+        self.hazards = {(min(a, b), max(a, b)) for a in binary.written for b in binary.pointers if a != b}
+
+    @cached_property
+    def overlapping(self) -> Kernel:
+        return Kernel(build(self.ttir, lambda: self.ttir, overlapping=True))
+
+    def bind(self, slots: list[Any]) -> Kernel:
+        """Replaces the pointers among `slots` by addresses, and picks the version that is right for them."""
+        spans = {}
+        for k in self.pointers:
+            slots[k], spans[k] = self._locate(slots[k])
+        for a, b in self.hazards:
+            if spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]:
+                return self.overlapping
         return self.separate
+
+    def _locate(self, pointer: Any) -> tuple[int, tuple[int, int]]:
+        """An address, and the memory that a kernel may reach from it: all of it, for a bare address."""
+        # `triton.reinterpret` wraps its tensor.
+        tensor = pointer if isinstance(pointer, torch.Tensor) else getattr(pointer, "base", None)
+        if isinstance(tensor, torch.Tensor):
+            if not tensor.is_cpu:
+                name = self.separate.binary.name
+                raise ValueError(
+                    f"{name} is being launched on the CPU, but was given a tensor on {tensor.device}"
+                )
+            storage = tensor.untyped_storage()
+            start = storage.data_ptr()
+            return pointer.data_ptr(), (start, start + storage.nbytes())
+        if pointer is None:
+            return 0, (0, 0)
+        return pointer if isinstance(pointer, int) else pointer.data_ptr(), (0, 1 << 64)
 
 
 class CPULauncher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self.types = list(source.signature.values())
+        self.passed = [k for k, type_ in enumerate(self.types) if type_ != "constexpr"]
+        self.is_flat = not any(
+            isinstance(type_, tuple) or type_.startswith(("u64", "tensordesc")) for type_ in self.types
+        )
 
     def __call__(
         self, x: int, y: int, z: int, stream: Any, program: Program, packed_metadata: Any,
         launch_metadata: Any, enter_hook: Any, exit_hook: Any, *arguments: Any,
     ) -> None:  # fmt: skip
-        flat = list(_flatten(self.types, arguments))
-        kernel = program.version_for(flat)
-        for k in kernel.binary.pointers:
-            flat[k] = _address(flat[k], kernel.binary.name)
+        slots = [arguments[k] for k in self.passed] if self.is_flat else list(_flatten(self.types, arguments))
+        kernel = program.bind(slots)
         if enter_hook is not None:
             enter_hook(launch_metadata)
-        kernel.launch((x, y, z), flat)
+        kernel.launch((x, y, z), slots)
         if exit_hook is not None:
             exit_hook(launch_metadata)
 
@@ -52,24 +77,16 @@ def _flatten(types: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
     for type_, argument in zip(types, arguments, strict=True):
         if isinstance(type_, tuple):
             yield from _flatten(type_, argument)
+        elif type_.startswith("tensordesc"):
+            yield from _descriptor_fields(argument)
         elif type_ == "u64":
             yield argument - (argument >> 63 << 64)
         elif type_ != "constexpr":
             yield argument
 
 
-def _span(pointer: Any) -> tuple[int, int]:
-    """The memory that a kernel may reach through an argument: all of it, for a bare address."""
-    tensor = getattr(pointer, "base", pointer)  # `triton.reinterpret` wraps its tensor.
-    if not isinstance(tensor, torch.Tensor):
-        return 0, 0 if pointer is None else 1 << 64
-    storage = tensor.untyped_storage()
-    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-
-
-def _address(pointer: Any, kernel: str) -> int:
-    if pointer is None or isinstance(pointer, int):
-        return pointer or 0
-    if (device := getattr(pointer, "device", None)) is not None and device.type != "cpu":
-        raise ValueError(f"{kernel} is being launched on the CPU, but was given a tensor on {device}")
-    return int(pointer.data_ptr())
+def _descriptor_fields(descriptor: Any) -> list[Any]:
+    """What Triton's rewriting to pointers makes of the descriptor, then what its front end adds."""
+    layout = [*descriptor.shape, *descriptor.strides]
+    rounding = [descriptor.round_f32_to_tf32] if hasattr(descriptor, "round_f32_to_tf32") else []
+    return [descriptor.base, *layout, descriptor.padding == "nan", *rounding, *layout]
