@@ -1,0 +1,101 @@
+"""The rules' own examples: each wrong one is found, and each right one is clean, runs and is right."""
+
+import runpy
+import textwrap
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+
+from gems.tools.lint import rules
+from gems.tools.lint.findings import lint
+
+BOOK = rules.load()
+DOCS = Path(__file__).parents[2] / "docs"
+
+RESULTS = {
+    "thread-index": "x",
+    "block-index": "torch.arange(n)",
+    "synchronisation": "x / x.sum()",
+    "shared-memory": "x",
+    "cuda-function": "x.exp().clamp(min=2)",
+    "pointer-indexing": "x",
+    "block-indexing": "x - x[0]",
+    "arange-not-constant": "x",
+    "arange-not-power-of-two": "x[:3].sum()",
+    "missing-mask": "x",
+    "host-function": "x.exp()",
+    "power-operator": "x**2",
+    "loop-exit": "x + n % 7",
+    "launch-without-grid": "x",
+    "cuda-only-kernel": "x.tanh()",
+    "cuda-only-host": "x",
+    "other-triton": "x",
+    "unknown-name": "x.tanh() - x.mean()",
+    "undefined-name": "x / n",
+    "not-python": "x * (x > 1)",
+    "branch-on-block": "torch.where(x > 1, 2 * x, x)",
+    "shape-mismatch": "6 * x",
+    "type-changes-in-loop": "3 * x",
+    "race": "x.sum() * (torch.arange(n) == 0)",
+    "wrong-values": "x.min()",
+}
+# These wrong examples need not fail: one reads past its tensor, and the other needs several programs.
+UNDEFINED = {"missing-mask", "race"}
+
+
+def program(example, where="kernel"):
+    if where == "host":
+        return BOOK.skeleton.rpartition("\n")[0] + f"\n{example}\n"
+    if where == "import":
+        return f"{example}\n{BOOK.skeleton}\n"
+    return BOOK.skeleton.replace("    y = x\n", textwrap.indent(example, "    ") + "\n") + "\n"
+
+
+def run_and_compare(text, result, folder):
+    (folder / "example.py").write_text(text)
+    names = runpy.run_path(str(folder / "example.py"))
+    expected = torch.as_tensor(eval(result, names)).float().expand(names["n"])
+    torch.testing.assert_close(names["out"], expected)
+
+
+@pytest.mark.parametrize("rule", BOOK.active, ids=lambda rule: rule.id)
+def test_right_example(rule, tmp_path):
+    text = program(rule.right, rule.where)
+    assert lint(text, "example.py", BOOK) == []
+    run_and_compare(text, RESULTS[rule.id], tmp_path)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("rule", BOOK.active, ids=lambda rule: rule.id)
+def test_lint_finds_wrong_example(rule):
+    found = {finding.rule.id for finding in lint(program(rule.wrong, rule.where), "example.py", BOOK)}
+    is_linted = rule.names or rule.patterns or rule.check or rule.id == "not-python"
+    assert found == ({rule.id} if is_linted else set())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the examples run on the CPU")
+@pytest.mark.parametrize("name", [name for name in BOOK.rules if name not in UNDEFINED])
+def test_explain_knows_the_real_error_of_wrong_example(name, tmp_path):
+    rule = BOOK.rules[name]
+    with pytest.raises(Exception) as raised:
+        run_and_compare(program(rule.wrong, rule.where), RESULTS[name], tmp_path)
+    error = "".join(traceback.format_exception(raised.value))
+    assert [match.id for match in BOOK.explain(error)][:1] == [name], error[-600:]
+
+
+@pytest.mark.parametrize("entry", BOOK.api.values(), ids=lambda entry: entry.id)
+def test_quick_reference(entry, tmp_path):
+    text = program(f"y = {entry.triton}")
+    assert lint(text, "example.py", BOOK) == []
+    run_and_compare(text, entry.torch, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "option, page", [("--mistakes", "mistakes.md"), ("--reference", "triton-reference.md")]
+)
+def test_generated_pages_are_current(cli, option, page):
+    assert (DOCS / page).read_text() == cli("explain", option).out, (
+        f"run: gems explain {option} > docs/{page}"
+    )
