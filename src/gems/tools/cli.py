@@ -15,6 +15,9 @@ from ..userfiles import UserError
 # name: (module, summary)
 COMMANDS = {
     "cache": ("gems.tools.cache", "show or clear the cache of compiled CPU kernels"),
+    "explain": ("gems.tools.lint.explain", "give the cause and the fix of a Triton error message"),
+    "lint": ("gems.tools.lint.command", "find mistakes in Triton kernels without running them"),
+    "repair": ("gems.tools.repair.command", "repair a kernel in a loop with a command that writes code"),
 }
 
 
