@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": ("gems.tools.lint.explain", "give the cause and the fix of a Triton error message"),
     "lint": ("gems.tools.lint.command", "find mistakes in Triton kernels without running them"),
     "repair": ("gems.tools.repair.command", "repair a kernel in a loop with a command that writes code"),
+    "sanitize": ("gems.tools.sanitize", "run a command under NVIDIA's memcheck and racecheck"),
 }
 
 
