@@ -46,10 +46,10 @@ def unravel(position, sizes):
     """The coordinates of a row-major `position` in `sizes`."""
     coordinates = ()
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
-        coordinates = (position % sizes[dim],) + coordinates  # noqa: RUF005
+        coordinates = (position % sizes[dim],) + coordinates
         position = position // sizes[dim]
     if len(sizes) > 0:
-        coordinates = (position,) + coordinates  # noqa: RUF005
+        coordinates = (position,) + coordinates
     return coordinates
 
 

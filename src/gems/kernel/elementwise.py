@@ -36,7 +36,7 @@ def _elementwise(
         tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
         row = (tile[RANK - 2] * ROWS + tl.arange(0, ROWS))[:, None]
         column = (tile[RANK - 1] * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-        coordinates = tile[: RANK - 2] + (row, column)  # noqa: RUF005
+        coordinates = tile[: RANK - 2] + (row, column)
         active = (row < sizes[RANK - 2]) & (column < sizes[RANK - 1])
 
     values = read_operands(operands, strides, types, coordinates, active)

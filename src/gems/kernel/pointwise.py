@@ -114,14 +114,14 @@ class Expression:
         return parameter
 
 
-def apply(formula: JITFunction, *operands: Any, rule: Rule = Rule()) -> Array:  # noqa: B008
+def apply(formula: JITFunction, *operands: Any, rule: Rule = Rule()) -> Array:
     """A formula's result as a new array, for use in another op's planner."""
     return Expression(formula, rule, operands).new()
 
 
 def pointwise(
     names: str,
-    rule: Rule = Rule(),  # noqa: B008
+    rule: Rule = Rule(),
     *,
     operands: int | None = None,
     static: Collection[str] = (),

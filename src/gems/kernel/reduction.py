@@ -60,7 +60,7 @@ def _reduce(
         place = unravel(step, outer_sizes)
         reduced = tl.expand_dims(place[len(place) - 1] * REDUCED + tl.arange(0, REDUCED), 1 - AXIS)
         active = (kept_2d < kept_size) & (reduced < reduced_size)
-        coordinates = tile[1:LAST] + place[: len(place) - 1] + (kept_2d, reduced)  # noqa: RUF005
+        coordinates = tile[1:LAST] + place[: len(place) - 1] + (kept_2d, reduced)
         values = read_operands(operands, strides, types, coordinates, active)
         if TAKES_ACTIVE:
             values += (active,)
@@ -78,7 +78,7 @@ def _reduce(
     if FINISH is not None:
         totals = (FINISH(*totals, *parameters),) if len(outputs) == 1 else FINISH(*totals, *parameters)
     for k in tl.static_range(len(outputs)):
-        store(outputs[k] + offset_of(tile[:LAST] + (kept,), output_strides[k]), totals[k], kept < kept_size)  # noqa: RUF005
+        store(outputs[k] + offset_of(tile[:LAST] + (kept,), output_strides[k]), totals[k], kept < kept_size)
 
 
 def reduced_dims(dims: int | Sequence[int] | None, rank: int) -> Shape:
