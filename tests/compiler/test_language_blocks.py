@@ -5,7 +5,6 @@ import itertools
 import pytest
 import torch
 import triton
-import triton.language as tl
 
 from .sources import check, normal, small_integers
 

@@ -1,6 +1,6 @@
 """The classes of ops that the passes tell apart."""
 
-from .ir import Op
+from .ir import Op, Value
 
 ELEMENTWISE = frozenset(
     """
@@ -36,3 +36,10 @@ def has_effect(op: Op) -> bool:
     if op.name in EFFECTS or op.attributes.get("isVolatile"):
         return True
     return any(has_effect(inner) for region in op.regions for inner in region.ops)
+
+
+def mask_of(access: Op) -> Value | None:
+    if access.name in ATOMICS:
+        return access.operands[-1] if access.operands[-1].element.bits == 1 else None
+    position = 2 if access.name == "store" else 1
+    return access.operands[position] if len(access.operands) > position else None

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypedDict
 
 from . import cache as disk
-from . import llvm, passes, sleef
+from . import checking, llvm, passes, sleef
 from .analysis.aliasing import Aliasing
 from .analysis.work import estimate_work
 from .codegen.context import Context
@@ -32,6 +33,14 @@ _FRAMES_PER_OP = 8
 _recursion_lock = threading.Lock()
 
 
+class CheckedPointer(TypedDict):
+    position: int
+    name: str
+    size: int  # Of an element.
+    narrowest: int  # The size of the smallest access through it.
+    next: int  # Another argument that its pointers mix with, or -1.
+
+
 @dataclass(frozen=True)
 class Binary:
     """A compiled kernel, with what a launcher needs to know."""
@@ -44,6 +53,7 @@ class Binary:
     work: int
     imports: list[str]
     faults: list[str]
+    checked_pointers: list[CheckedPointer] | None  # None outside checked mode.
     code: bytes
 
     def serialise(self) -> bytes:
@@ -70,15 +80,15 @@ def _room_to_recurse(function: Function) -> Iterator[None]:
 class Lowering:
     """One kernel at every stage. `overlapping`: its pointer arguments may overlap each other."""
 
-    def __init__(self, ttir: str, target: Target, overlapping: bool = False) -> None:
-        self.target = target
+    def __init__(self, ttir: str, target: Target, overlapping: bool = False, checked: bool = False) -> None:
+        self.target, self.checked = target, checked
         self.function = structure(read(ttir))
         with _room_to_recurse(self.function):
-            passes.optimise(self.function)
+            passes.optimise(self.function, checked)
             self.aliasing = Aliasing(self.function.body, overlapping)
             self.schedule = Schedule(self.function.body, Storage(self.function.body, self.aliasing))
             self.context = Context(self.schedule, target)
-            self.llvm_ir = lower_program(self.context, self.function, ENTRY)
+            self.llvm_ir = lower_program(self.context, self.function, ENTRY, checked)
 
     def describe_ir(self) -> str:
         return "\n".join(Printer().region(self.function.body))
@@ -87,6 +97,18 @@ class Lowering:
         printer = Printer()
         list(printer.region(self.function.body))  # Names the values as `describe_ir` does.
         return "\n".join(printer.steps(self.schedule, self.function.body))
+
+    def checked_pointers(self) -> Iterator[CheckedPointer]:
+        body, behind = self.function.body, self.aliasing.arguments_behind
+        accessed = [op.operands[0] for op in body.walk() if op.name == "check"]
+        for k, argument in enumerate(body.arguments):
+            if element := argument.element.pointee:
+                pointees = [pointer.element.pointee for pointer in accessed if k in behind(pointer)]
+                narrowest = min((pointee.size for pointee in pointees if pointee), default=element.size)
+                following = min((other for other in behind(argument) if other > k), default=-1)
+                yield CheckedPointer(
+                    position=k, name=argument.name, size=element.size, narrowest=narrowest, next=following
+                )
 
     def binary(self) -> Binary:
         elements = [argument.element for argument in self.function.body.arguments]
@@ -99,6 +121,7 @@ class Lowering:
             work=estimate_work(self.function.body, self.schedule.storage.costs),
             imports=sorted(self.context.code.imports),
             faults=self.context.faults,
+            checked_pointers=list(self.checked_pointers()) if self.checked else None,
             code=llvm.object_code(self.llvm_ir, self.target),
         )
 
@@ -115,8 +138,9 @@ def fingerprint() -> str:
 
 def build(key: str, make_ttir: Callable[[], str], overlapping: bool = False) -> Binary:
     """For this CPU, through the disk cache. `key` must determine what `make_ttir` returns."""
+    checked = checking.is_requested()
 
     def compile_now() -> bytes:
-        return Lowering(make_ttir(), llvm.host_target(), overlapping).binary().serialise()
+        return Lowering(make_ttir(), llvm.host_target(), overlapping, checked).binary().serialise()
 
-    return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {key}", compile_now))
+    return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {checked} {key}", compile_now))

@@ -5,9 +5,12 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NoReturn
 
 from . import cache as disk
 from . import libraries, llvm, sleef
+from .checking import routine
+from .checking.launch import CheckedLaunch, program_ids
 from .errors import CompileError, KernelAssertionError
 from .pipeline import ENTRY, Binary, fingerprint
 
@@ -46,7 +49,17 @@ def entry_point() -> Callable[[bytes], int]:
     return run
 
 
+@cache
+def _check_routine() -> int:
+    code = disk.fetch(
+        f"{fingerprint()} check", lambda: llvm.object_code(routine.llvm_ir(), llvm.host_target())
+    )
+    return llvm.link(code, {}, [routine.SYMBOL])[0]
+
+
 def _resolve(symbol: str, kernel: str) -> int:
+    if symbol == routine.SYMBOL:
+        return _check_routine()
     for library in (sleef.source().library, _torch_library()):
         if library and (address := library.address(symbol)):
             return address
@@ -59,24 +72,35 @@ class Kernel:
         self.run = entry_point()
         imports = {symbol: _resolve(symbol, binary.name) for symbol in binary.imports}
         (self.address,) = llvm.link(binary.code, imports, [ENTRY])
-        self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}").pack
+        self.is_checked = binary.checked_pointers is not None
+        # The extra slot, for the checks' state, also makes `launch` refuse a checked kernel.
+        self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}{'q' * self.is_checked}").pack
 
     def header(self, grid: Grid) -> bytes:
         programs = math.prod(grid)
-        is_threaded = programs > 1 and programs * self.binary.work >= _WORK_FOR_THREADS
+        is_threaded = (
+            programs > 1 and programs * self.binary.work >= _WORK_FOR_THREADS and not self.is_checked
+        )
         return _HEADER.pack(self.address, self.binary.scratch_bytes, is_threaded, *grid)
 
     def launch(self, grid: Grid, arguments: Sequence[int | float]) -> None:
         if min(grid) > 0 and (status := self.run(self.pack(self.header(grid), *arguments))):
             self.fail(status, grid)
 
-    def fail(self, status: int, grid: Grid) -> None:
+    def launch_checked(self, grid: Grid, arguments: Sequence[int | float], owners: Sequence[object]) -> None:
+        """Replaces `launch` when `is_checked`. `owners` has each pointer's tensor, at its position."""
+        if min(grid) > 0:
+            checks = CheckedLaunch(self.binary, grid, arguments, owners)
+            if status := self.run(self.pack(self.header(grid), *arguments, checks.address)):
+                self.fail(status, grid, checks)
+
+    def fail(self, status: int, grid: Grid, checks: CheckedLaunch | None = None) -> NoReturn:
         if status < 0:
             raise MemoryError(
                 f"{self.binary.name} needs {self.binary.scratch_bytes} bytes of scratch memory a thread"
             )
         program, fault = divmod(status, 1 << 16)
-        ids = (program % grid[0], program // grid[0] % grid[1], program // (grid[0] * grid[1]))
-        raise KernelAssertionError(
-            f"{self.binary.faults[fault - 1]} (in program {ids} of {self.binary.name})"
-        )
+        message, ids = self.binary.faults[fault - 1], program_ids(program, grid)
+        if checks and (error := checks.error(message, program)):
+            raise error
+        raise KernelAssertionError(f"{message} (in program {ids} of {self.binary.name})")

@@ -85,9 +85,8 @@ class Generator:
             size, lanes = shape[axis], f"tl.arange(0, {shape[axis]})"
             forms = [lanes] * 5 + [f"remainder({lanes} + n, {size})", f"({lanes} ^ {size // 2})"]
             if not distinct:
-                forms += [f"quotient({lanes} + n, {self.pick([2, 16, 'n + 1'])})", f"{lanes} * 0"] * (
-                    span < 32
-                )
+                divisor = self.pick([2, 16, "n + 1"])
+                forms += [f"quotient({lanes} + n, {divisor})", f"{lanes} * 0"] * (span < 32)
                 forms += [f"remainder({lanes} + pid, n + 1)"]
             terms.append(f"({self.pick(forms)}){along(axis, len(shape))} * ({span} * {gap})")
             span = span * size + self.pick([0, 0, 1])

@@ -41,6 +41,12 @@ class Aliasing:
         groups = {self.group(first.operands[0]), self.group(second.operands[0])}
         return len(groups) == 1 or bool(groups & self.untraced)
 
+    def arguments_behind(self, pointer: Value) -> list[int]:
+        """Those that it may derive from; none if it may come from an integer or from memory."""
+        if (group := self.group(pointer)) in self.untraced:
+            return []
+        return [k for k, value in enumerate(self.body.arguments) if self.group(value) is group]
+
     def written_arguments(self) -> list[int]:
         writes = (op for op in self.body.walk() if op.name == "store" or op.name in ATOMICS)
         groups = {self.group(op.operands[0]) for op in writes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir import Op, Value
-from ..kinds import VIEWS
+from ..kinds import VIEWS, mask_of
 from .buffers import Buffer
 from .builder import Reg
 from .context import Context
@@ -100,8 +100,3 @@ class Evaluator:
         # Sizes are powers of two, so this keeps a wrong index inside the buffer.
         coordinates[axis] = self.at(op.operands[1], index).resize("i64") & (source.shape[axis] - 1)
         return [source.gather(coordinates)]
-
-
-def mask_of(access: Op) -> Value | None:
-    position = 1 if access.name == "load" else 2
-    return access.operands[position] if len(access.operands) > position else None

@@ -3,6 +3,7 @@
     i32 program(ptr arguments, ptr scratch, ptr grid, i32 x, i32 y, i32 z)
 
 Each argument takes eight bytes; floats arrive as doubles. The result is 0, or the number of a fault.
+In checked mode one more argument points to the state of checking/routine.py.
 """
 
 from collections import defaultdict
@@ -13,6 +14,7 @@ from ..kinds import ATOMICS, LAZY
 from ..schedule import Nest
 from . import floats
 from .builder import Reg
+from .checks import begin_program, lower_check
 from .context import Context
 from .control_flow import lower_for, lower_if, lower_while
 from .dot import lower_dot
@@ -38,10 +40,13 @@ _PARAMETERS = (
 )
 
 
-def lower_program(context: Context, function: Function, symbol: str) -> str:
+def lower_program(context: Context, function: Function, symbol: str, checked: bool) -> str:
     program = _Program(context)
     for position, argument in enumerate(function.body.arguments):
         context.scalars[argument] = program.argument(argument, position)
+    if checked:
+        program.check_state = program.slot(len(function.body.arguments)).load("ptr")
+        begin_program(program.check_state)
     program.region(function.body)
     context.code.line("ret i32 0")
     return context.code.module(f"define i32 @{symbol}({_PARAMETERS}) nounwind")
@@ -51,13 +56,17 @@ class _Program:
     def __init__(self, context: Context) -> None:
         self.context, self.code, self.storage = context, context.code, context.storage
         self.program_ids = [Reg(self.code, "i32", 0, f"%{axis}") for axis in "xyz"]
+        self.check_state = self.code.zero("ptr")
         self.last_use: dict[Value, int] = defaultdict(int)
         for value in list(self.storage.readers):
             home = self.storage.home(value)
             self.last_use[home] = max(self.last_use[home], self.storage.last_use(value))
 
+    def slot(self, position: int) -> Reg:
+        return Reg(self.code, "ptr", 0, "%arguments").advanced(8 * position)
+
     def argument(self, argument: Value, position: int) -> Reg:
-        slot = Reg(self.code, "ptr", 0, "%arguments").advanced(8 * position)
+        slot = self.slot(position)
         if argument.element.is_float:
             return floats.narrow(slot.load("double"), argument.element, self.context.target)
         return (
@@ -91,6 +100,8 @@ class _Program:
             _STATEMENTS[op.name](context, op)
         elif op.name == "print":
             lower_print(context, op, self.program_ids)
+        elif op.name == "check":
+            lower_check(context, op, self.check_state)
         elif op.name == "store":
             Evaluator(context).store(op, ())
         elif op.name == "assert":

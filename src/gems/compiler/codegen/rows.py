@@ -10,9 +10,10 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..ir import Op
+from ..kinds import mask_of
 from .builder import Reg, Section, Slot
 from .context import Context
-from .evaluate import Evaluator, mask_of
+from .evaluate import Evaluator
 from .indexing import Index
 from .linear import Survey
 from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator
@@ -82,7 +83,7 @@ class Row:
         """The accesses whose masks can be seen to run out, each with the condition for it."""
         spent = {}
         for access, index in opened.masked:
-            if self.only_stores and access.name != "store":
+            if self.only_stores and access.name == "load":
                 continue
             terms = [s.spent for _, _, s in opened.conjuncts(mask_of(access), index) if s.spent]
             if terms:

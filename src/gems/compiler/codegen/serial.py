@@ -1,6 +1,7 @@
 """The statements that take one element at a time: atomics, histogram and print."""
 
 from ..ir import Op, Value
+from ..kinds import mask_of
 from . import floats
 from .builder import Reg
 from .context import Context
@@ -16,7 +17,7 @@ def lower_atomic(context: Context, op: Op) -> None:
     with each_position(code, op.operands[0].shape) as position:
         element = Evaluator(context)
         pointer, *operands = (element.at(operand, tuple(position)) for operand in op.operands)
-        if operands and operands[-1].element == "i1":
+        if mask_of(op):
             pointer = operands.pop().select(pointer, context.memory.nowhere)
         old = _atomic(context, op, pointer, operands)
         if op.results and op.result.shape:

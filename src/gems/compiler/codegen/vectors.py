@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ..ir import Op, Value
-from ..kinds import VIEWS
+from ..kinds import VIEWS, mask_of
 from .builder import Reg, Slot
-from .evaluate import Evaluator, mask_of
+from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
 from .linear import Linear, Stretch, Survey
 

@@ -65,10 +65,14 @@ class CPULauncher:
         launch_metadata: Any, enter_hook: Any, exit_hook: Any, *arguments: Any,
     ) -> None:  # fmt: skip
         slots = [arguments[k] for k in self.passed] if self.is_flat else list(_flatten(self.types, arguments))
+        owners = slots.copy()
         kernel = program.bind(slots)
         if enter_hook is not None:
             enter_hook(launch_metadata)
-        kernel.launch((x, y, z), slots)
+        if kernel.is_checked:
+            kernel.launch_checked((x, y, z), slots, owners)
+        else:
+            kernel.launch((x, y, z), slots)
         if exit_hook is not None:
             exit_hook(launch_metadata)
 

@@ -3,6 +3,7 @@
 from ..ir import Function
 from .buffering import copy_into_buffers
 from .carried_offsets import carry_offsets_as_scalars
+from .checks import insert_checks
 from .dead_code import remove_dead_code
 from .dot_operands import pack_dot_operands
 from .orientation import orient_accesses
@@ -17,6 +18,8 @@ PASSES = (
 )
 
 
-def optimise(function: Function) -> None:
+def optimise(function: Function, checked: bool = False) -> None:
     for rewrite in PASSES:
         rewrite(function.body)
+    if checked:
+        insert_checks(function.body)

@@ -1,0 +1,75 @@
+"""`check`: hands the addresses of an access to checking/routine.py, a contiguous run as one."""
+
+from ..checking.routine import ACCESSES, MASKED_OFF, STAMP_STEP, SYMBOL, State, word
+from ..ir import Op, lane_axis
+from .builder import Reg
+from .context import Context
+from .evaluate import Evaluator
+from .indexing import LANES, Index, each_position, with_coordinate
+from .rows import Row
+from .vectors import OpenEvaluator, VectorEvaluator
+
+_LONGEST_RUN = 32
+
+
+def begin_program(state: Reg) -> None:
+    stamp = word(state, State.STAMP)
+    stamp.store(stamp.load("i64") + STAMP_STEP)
+    word(state, State.IS_SYNCHRONISED).store(state.code.integer(0))
+
+
+def lower_check(context: Context, op: Op, state: Reg) -> None:
+    if sources := context.storage.aliasing.arguments_behind(op.operands[0]):
+        _Check(context, op, state, sources[0]).lower()
+    if op.attributes["synchronises"]:
+        word(state, State.IS_SYNCHRONISED).store(context.code.integer(1))
+
+
+class _Check:
+    def __init__(self, context: Context, op: Op, state: Reg, argument: int) -> None:
+        self.context, self.code, self.op, self.state, self.argument = (
+            context,
+            context.code,
+            op,
+            state,
+            argument,
+        )
+        self.pointers = op.operands[0]
+        assert self.pointers.element.pointee
+        self.size = self.pointers.element.pointee.size
+
+    def lower(self) -> None:
+        if not (shape := self.pointers.shape):
+            self.each_lane(Evaluator(self.context), ())
+            return
+        axis, is_scattered = lane_axis(shape), self.context.storage.costs.is_scattered(self.op)
+        wide = self.context.target.lanes if is_scattered else _LONGEST_RUN
+        with each_position(self.code, shape, skip=[axis]) as outer:
+            index = with_coordinate(outer, axis, LANES)
+            Row(self.context, shape[axis], wide, lambda vector: self.vector(vector, index), True).walk()
+
+    def vector(self, vector: VectorEvaluator, index: Index) -> None:
+        with self.code.within(vector.section):
+            even = vector.even_pointers(self.op, index) if isinstance(vector, OpenEvaluator) else None
+            if even and even.step.constant == self.size and vector.mask(self.op, index).constant:
+                vector.unproven(even)
+                self.call(vector.first_address(even).cast("ptrtoint", "i64"), self.size * vector.lanes)
+            else:
+                self.each_lane(vector, index)
+
+    def each_lane(self, evaluator: Evaluator, index: Index) -> None:
+        mask = evaluator.mask(self.op, index)
+        self.call(
+            mask.select(evaluator.at(self.pointers, index).cast("ptrtoint", "i64"), MASKED_OFF), self.size
+        )
+
+    def call(self, addresses: Reg, size: int) -> None:
+        code, access = self.code, self.op.attributes["access"]
+        spilled = code.stack(addresses.type)
+        spilled.store(addresses)
+        site = [self.state, code.integer(self.argument), code.constant("i32", ACCESSES.index(access))]
+        status = code.call(
+            SYMBOL, [*site, spilled, code.integer(addresses.lanes or 1), code.integer(size)], "i32"
+        )
+        with code.only_if(~status.equals(0)):
+            self.context.fail(self.op, access)

@@ -1,0 +1,33 @@
+"""Checked mode: puts a `check` of its addresses in front of every access to memory."""
+
+from ..ir import Op, Region, Value
+from ..kinds import ATOMICS, mask_of
+
+_RELAXED = 1
+
+
+def insert_checks(body: Region) -> None:
+    used = {operand for op in body.walk() for operand in op.operands}
+    for region in [body, *(region for op in body.walk() for region in op.regions)]:
+        ops = []
+        for op in region.ops:
+            if op.name in ("load", "store") or op.name in ATOMICS:
+                ops.append(_check(op, used))
+            ops.append(op)
+        region.ops = ops
+
+
+def _check(access: Op, used: set[Value]) -> Op:
+    is_atomic, mask = access.name in ATOMICS, mask_of(access)
+    attributes = {
+        "access": "atomic"
+        if is_atomic
+        else "volatile load"
+        if access.attributes.get("isVolatile")
+        else access.name,
+        # A lock or a flag: the program acts on what an ordered atomic has returned.
+        "synchronises": is_atomic
+        and access.attributes.get("sem") != _RELAXED
+        and not used.isdisjoint(access.results),
+    }
+    return Op("check", access.operands[:1] + ([mask] if mask else []), attributes, location=access.location)
