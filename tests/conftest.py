@@ -2,9 +2,29 @@
 
 import pytest
 
+DTYPE_NAMES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool")
+
+
+def _names(text):
+    return text.split(",")
+
+
+def _dtype_names(text):
+    if unknown := set(_names(text)) - set(DTYPE_NAMES):
+        raise pytest.UsageError(f"--dtypes: {', '.join(unknown)} is not one of {', '.join(DTYPE_NAMES)}")
+    return _names(text)
+
 
 def pytest_addoption(parser):
-    parser.addoption("--mode", choices=("quick", "default", "full"), default="default", help="how much to run")
+    parser.addoption(
+        "--mode", choices=("quick", "default", "full"), default="default", help="how much to run"
+    )
+    group = parser.getgroup("conformance")
+    group.addoption("--ops", type=_names, default=[], help="overloads, or ops in all forms: add,mm.out")
+    group.addoption("--family", type=_names, default=[], help="modules or packages of gems.ops")
+    group.addoption("--dtypes", type=_dtype_names, default=[], help="such as float32,int64")
+    group.addoption("--case", help="one case, by the id that a failure prints")
+    group.addoption("--fallbacks", action="store_true", help="list the valid calls that gems left to stock")
 
 
 def pytest_configure(config):
@@ -27,3 +47,20 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def mode(request):
     return request.config.getoption("--mode")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    import torch
+
+    torch.default_generator.manual_seed(0)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--fallbacks"):
+        return
+    terminalreporter.section("valid calls that fell back")
+    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+        for key, line in getattr(report, "user_properties", ()):
+            if key == "fallback":
+                terminalreporter.line(line)

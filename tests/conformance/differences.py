@@ -1,0 +1,54 @@
+"""Every known difference from stock, with its reason. Anything else fails the suite.
+
+An entry is for a case where stock is wrong or promises nothing. A bug of gems' does not belong here.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from .calls import stem
+
+
+@dataclass(frozen=True)
+class Difference:
+    ops: str  # overloads, or stems for all forms of an op
+    reason: str
+    rules: dict = field(default_factory=dict)  # changes to `compare.Rules`; none drops the case
+    when: Callable = lambda case: True
+
+
+DIFFERENCES = [
+    Difference(
+        "_embedding_bag _embedding_bag_forward_only",
+        "Only the op's own backward reads the other results, and stock's vary with its fast paths.",
+        {"ignored": (1, 2, 3)},
+    ),
+]
+
+
+# Stock dies of SIGFPE on the least integer divided by -1.
+DIVIDES = {"div", "floor_divide", "fmod", "gcd", "lcm", "remainder"}
+
+
+def is_fatal_to_stock(name, arguments):
+    """Derived calls that would take the process down."""
+    if name.startswith("_native_batch_norm_legit.no_stats"):
+        return not arguments["training"]  # reads the statistics that it does not have
+    if "upsample_bi" in name and name.endswith("out"):
+        return arguments["self"].dtype == torch.uint8  # overruns an out= that is laid out unlike the input
+    if stem(name) == "arange":
+        return abs(arguments["end"] - arguments.get("start", 0)) > 1e6 * abs(arguments.get("step") or 1)
+    return False
+
+
+def apply_differences(case, rules):
+    """The rules for this case, or None if it cannot be compared."""
+    names = {case.call.name, stem(case.call.name)}
+    for difference in DIFFERENCES:
+        if names & set(difference.ops.split()) and difference.when(case):
+            if not difference.rules:
+                return None
+            rules = replace(rules, **difference.rules)
+    return rules
