@@ -9,6 +9,7 @@ from .warning import KernelWarning
 
 if TYPE_CHECKING:
     from .backends.selection import device, get_torch_device_ctx, vendor
+    from .debug.verify import verify
     from .dispatch.recording import record
     from .dispatch.switch import disable, enable, registered_ops, use_gems
     from .kernel import libdevice
@@ -26,6 +27,7 @@ __all__ = [
     "registered_ops",
     "use_gems",
     "vendor",
+    "verify",
 ]
 
 # Loaded on first use, so that `import gems` stays light.
@@ -34,6 +36,7 @@ _HOMES = {
     **dict.fromkeys(("device", "get_torch_device_ctx", "vendor"), ".backends.selection"),
     **dict.fromkeys(("disable", "enable", "registered_ops", "use_gems"), ".dispatch.switch"),
     "record": ".dispatch.recording",
+    "verify": ".debug.verify",
 }
 
 

@@ -5,10 +5,12 @@ from .comparison import Comparison, compare
 from .inputs import attention_inputs, ramp, random
 from .kernel_printing import print_block, show_launches
 from .printing import dump, format_tensor, print_tensor
+from .reproduction import VerificationError
 
 __all__ = [
     "AttentionTrace",
     "Comparison",
+    "VerificationError",
     "attention_inputs",
     "compare",
     "dump",

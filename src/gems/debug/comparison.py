@@ -113,7 +113,7 @@ def compare(
     expected: torch.Tensor,
     *,
     rtol: float | None = None,
-    atol: float | None = None,
+    atol: float | torch.Tensor | None = None,
     block: int | Sequence[int] | None = None,
 ) -> Comparison:
     """True if every element is within `atol + rtol * |expected|`; the defaults suit the coarser dtype."""
@@ -121,12 +121,13 @@ def compare(
         raise ValueError(f"the shapes differ: actual {tuple(actual.shape)}, expected {tuple(expected.shape)}")
     usual = max(TOLERANCES.get(tensor.dtype, (0.0, 0.0)) for tensor in (actual, expected))
     rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
+    slack = as_array(atol.expand(actual.shape)).ravel() if isinstance(atol, torch.Tensor) else atol
 
     a, b = as_array(actual).ravel(), as_array(expected).ravel()
     is_finite = np.isfinite(a) & np.isfinite(b)
     with np.errstate(all="ignore"):
         distance = np.where(is_finite, _distance(a, b), 0)
-        is_wrong = distance > atol + rtol * np.abs(b.astype(np.result_type(b, np.float64)))
+        is_wrong = distance > slack + rtol * np.abs(b.astype(np.result_type(b, np.float64)))
     errors = np.where(is_wrong, distance, 0)
     errors[~is_finite & (a != b) & ~(np.isnan(a) & np.isnan(b))] = np.inf
 

@@ -1,0 +1,184 @@
+"""`gems.verify()`, on the real operators and on ones that are broken for the length of a test."""
+
+import dataclasses
+import runpy
+import tempfile
+
+import pytest
+import torch
+
+import gems
+import gems.debug.verify as verify_module
+from gems import debug
+from gems.backends.selection import backend_for
+from gems.debug import VerificationError
+from gems.dispatch.catalogue import operators_of
+
+aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+def verify(*names, **settings):
+    return gems.verify(*names, devices="cpu", **settings)
+
+
+@pytest.fixture
+def sine_is_cosine(monkeypatch):
+    """A real kernel that computes the wrong thing. Only `verify` sees it: `enable` keeps its entries."""
+    operators = operators_of(backend_for("cpu"))
+    with gems.use_gems("sin", force=True, devices="cpu"):
+        pass
+    for sine, cosine in [
+        ("sin.default", "cos.default"),
+        ("sin_.default", "cos_.default"),
+        ("sin.out", "cos.out"),
+    ]:
+        monkeypatch.setitem(
+            operators, sine, dataclasses.replace(operators[sine], planner=operators[cosine].planner)
+        )
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Makes a Python function stand for gems' kernel of an overload."""
+
+    def planted(overload, function):
+        operators = operators_of(backend_for("cpu"))
+        monkeypatch.setitem(operators, overload.__name__, operators["sin.default"])
+        monkeypatch.setattr(
+            verify_module, "_entry", lambda *_: lambda _, *args, **kwargs: function(*args, **kwargs)
+        )
+        return verify(overload.__name__)
+
+    return planted
+
+
+def program():
+    x = debug.random(6, 5).requires_grad_()
+    (x.T.sin() * 2).sum().backward()
+    y = x.detach().clone()
+    y[::2].add_(y[1::2], alpha=3)
+    return x.grad, torch.add(y, y, out=torch.empty(0))
+
+
+@pytest.mark.quick
+def test_right_ops_pass_and_take_effect_once():
+    with gems.record() as calls, verify() as verified:
+        results = program()
+    assert all(map(torch.equal, results, program()))
+    assert {"sin.default", "cos.default", "add_.Tensor", "add.out"} <= set(verified.compared)
+    assert verified.compared + verified.layout_only == calls.handled
+
+
+def test_report_and_script(sine_is_cosine, monkeypatch, tmp_path):
+    x = debug.ramp(4, 6).T[1:]
+    with pytest.raises(VerificationError) as raised, verify(folder=tmp_path / "kept"):
+        torch.sin(x).cos()
+    lines = str(raised.value).splitlines()
+    assert lines[0] == "gems and torch differ in sin.default" and raised.value.op == "sin.default"
+    assert lines[1].startswith(f"at {__file__}:") and lines[1].endswith(": torch.sin(x).cos()")
+    assert lines[2] == "  self = <shape (5, 4), stride (1, 6), offset 1, torch.float32, cpu>"
+    assert "20 of 20 elements differ" in lines[3] and lines[4].startswith("largest error 1.4")
+    assert raised.value.script.is_relative_to(tmp_path / "kept")
+
+    with pytest.raises(VerificationError) as again:
+        runpy.run_path(str(raised.value.script))
+    assert str(again.value).splitlines()[2:-1] == lines[2:-1]
+    monkeypatch.undo()
+    runpy.run_path(str(raised.value.script))
+
+
+def test_an_in_place_script_holds_the_input_from_before(sine_is_cosine):
+    with pytest.raises(VerificationError, match=r"sin_\.default") as raised, verify():
+        debug.ramp(8).sin_()
+    assert torch.load(raised.value.script.with_name("inputs.pt"))[0].equal(debug.ramp(8))
+
+
+def test_enable_outside_or_inside_chooses_the_ops(sine_is_cosine):
+    x = debug.ramp(8)
+    with gems.use_gems("cos", force=True, devices="cpu"):
+        enabled = gems.registered_ops()
+        with verify() as verified:
+            x.sin().cos()
+        assert set(verified.compared) == {"cos.default"} and gems.registered_ops() == enabled
+    with pytest.raises(VerificationError), verify(), gems.use_gems("sin", force=True, devices="cpu"):
+        x.sin()
+    assert gems.registered_ops() == []
+
+
+def test_composite_ops_are_seen_under_inference_mode(plant):
+    with (
+        pytest.raises(VerificationError),
+        torch.inference_mode(),
+        plant(aten.mm.default, lambda a, b: a @ b + 1),
+    ):
+        torch.matmul(debug.ramp(2, 2), debug.ramp(2, 2))
+
+
+def fail(x):
+    raise RuntimeError("no kernel")
+
+
+@pytest.mark.parametrize(
+    "function, message",
+    [
+        (lambda x: x.sin().double(), "torch.float64"),
+        (lambda x: x.sin().T.contiguous().T, r"stride \(1, 2\)"),
+        (lambda x: x.sin().log() * 0 + x.sin(), "NaN: 3 actual, 0 expected"),
+        (lambda x: x.sin_(), "the memory of `self` differs"),
+        (fail, "gems raised RuntimeError.*and torch returned"),
+    ],
+)
+def test_kinds_of_difference(plant, function, message):
+    with pytest.raises(VerificationError, match=message), plant(aten.sin.default, function):
+        debug.ramp(2, 3).sin()
+
+
+def test_a_write_beside_the_output(plant):
+    def overrun(x):
+        x.as_strided([5], [1]).sin_()
+        return x
+
+    with pytest.raises(VerificationError, match="first at element 4"), plant(aten.sin_.default, overrun):
+        debug.ramp(8)[:4].sin_()
+
+
+def test_errors_of_torch(plant):
+    a, b = torch.ones(2), torch.ones(3)
+    with pytest.raises(RuntimeError, match="must match"), verify():
+        a + b
+    with pytest.raises(VerificationError, match="torch raised"), plant(aten.add.Tensor, lambda a, b: a):
+        a + b
+
+
+@pytest.mark.parametrize("own_generator", [False, True])
+def test_random_ops_keep_torchs_stream(plant, own_generator):
+    def draw():
+        torch.manual_seed(0)
+        generator = torch.Generator().manual_seed(1) if own_generator else None
+        return [torch.empty(9).uniform_(generator=generator) for _ in range(2)]
+
+    with plant(aten.uniform_.default, lambda x, generator=None: x.normal_(generator=generator)) as verified:
+        drawn = draw()
+    assert verified.layout_only == {"uniform_.default": 2} and all(map(torch.equal, drawn, draw()))
+
+
+def test_uninitialised_values_are_not_compared(plant):
+    with plant(aten.empty_like.default, lambda x, **_: torch.full_like(x, 7.25)) as verified:
+        torch.empty_like(debug.ramp(8))
+    assert verified.layout_only == {"empty_like.default": 1}
+
+
+def test_another_order_of_summation_passes_and_a_lost_term_does_not(plant):
+    x = 100 * debug.random(8, 4096)
+    x -= x.mean(1, keepdim=True)
+    assert not debug.compare(x.flip(1).sum(1), x.sum(1))
+    with plant(aten.sum.dim_IntList, lambda x, dim: x.flip(1).sum(dim)) as verified:
+        x.sum(1)
+    assert verified.compared
+    with pytest.raises(VerificationError), plant(aten.sum.dim_IntList, lambda x, dim: x[:, 1:].sum(dim)):
+        x.sum(1)
