@@ -13,13 +13,14 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from . import tuned
 from .backend import Backend
 
 Facts = Mapping[str, int | str]
 Tiles = dict[str, Any]
 
 # Each takes the backend, the table's name, the facts and the tiles so far, and returns the tiles to use.
-adjusters: list[Callable[[Backend, str, Facts, Tiles], Tiles]] = []
+adjusters: list[Callable[[Backend, str, Facts, Tiles], Tiles]] = [tuned.adjust]
 
 
 def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:

@@ -1,0 +1,183 @@
+"""The share of a program's calls that gems served.
+
+`gems.record()` sees only the ops that gems registered. This sees every call on the device, so an op that
+was never registered counts against gems. Each call counts once, by these rules:
+
+- Views, bare allocations and `item()` compute nothing, and are set aside.
+- A call is served if a gems kernel ran for it and nothing in it fell back.
+- A composite op, which torch writes in terms of other ops, counts as the calls that it makes. If its result
+  comes from none of them, it did the work itself, and counts as one more call for stock torch.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import gems
+
+from ..torch_internals import arguments_of, has_kernel, is_dispatched, type_of, with_numbers_as_tensors
+
+NOT_REGISTERED = "not registered"
+
+_NO_WORK = frozenset(
+    """
+    empty empty_like empty_strided empty_permuted new_empty new_empty_strided _efficientzerotensor resize_
+    resize_as_ set_ _unsafe_view unsafe_split unsafe_split_with_sizes _local_scalar_dense record_stream
+    is_pinned is_set_to _fused_sdp_choice
+    """.split()
+)
+
+
+@dataclass
+class Coverage:
+    served: Counter[str] = field(default_factory=Counter)
+    stock: Counter[tuple[str, str]] = field(default_factory=Counter)  # (overload, reason) -> calls
+
+    @property
+    def total(self) -> int:
+        return self.served.total() + self.stock.total()
+
+    @property
+    def share(self) -> float:
+        """From 0 to 1; 0 if nothing was called."""
+        return self.served.total() / max(self.total, 1)
+
+    def summary(self) -> str:
+        # Rounded down, so that 100% means every call.
+        percent = 1000 * self.served.total() // max(self.total, 1) / 10
+        return f"gems served {self.served.total():,} of {self.total:,} calls ({percent:.1f}%)"
+
+    def report(self) -> str:
+        lines = [self.summary()]
+        if self.served:
+            lines += ["", "Served by gems:"]
+            lines += [f"{calls:>10,}  {name}" for name, calls in self.served.most_common()]
+        if self.stock:
+            lines += ["", "Left to stock torch:"]
+            lines += [f"{calls:>10,}  {name}: {why}" for (name, why), calls in self.stock.most_common()]
+        return "\n".join(lines)
+
+
+@contextmanager
+def measure() -> Iterator[Coverage]:
+    """Counts the calls of this thread and of its backward passes. It slows them, so time nothing inside."""
+    coverage = Coverage()
+    with _Counting(coverage, gems.device().type):
+        yield coverage
+
+
+class _Counting(TorchDispatchMode):
+    def __init__(self, coverage: Coverage, device_type: str) -> None:
+        super().__init__()
+        self.coverage, self.device_type = coverage, device_type
+        self.device_key = torch._C._dispatch_key_for_device(device_type)
+        self.written: list[set[int]] = []  # for each open composite, the memory that its calls wrote
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = _tensors((args, kwargs))
+        devices = [tensor.device for tensor in tensors] + [kwargs.get("device")]
+        if self.device_type not in ({device.type for device in devices if device} or {"cpu"}):
+            return _call(func, args, kwargs)
+        key = _composite_key(func, self.device_key)
+        # `reshape` and `to` are declared as views, but may copy.
+        if key != DispatchKey.CompositeImplicitAutograd and _does_no_work(func):
+            return _call(func, args, kwargs)
+        is_ordinary = not types and all(map(_is_plain, tensors)) and not _has_refused_number(func, args)
+        if key is not None and is_ordinary and func.namespace != "gems":
+            return self._open(func, key, args, kwargs)
+        with gems.record() as calls:
+            result = _call(func, args, kwargs)
+        self._count(func, calls)
+        self._note_written(_memory(_outputs(func, args, result)))
+        return result
+
+    def _count(self, func: OpOverload, calls: Any) -> None:
+        name = _name(func)
+        if calls.fallbacks:
+            inner, reason = next((key for key in calls.fallbacks if key[0] == name), min(calls.fallbacks))
+            self.coverage.stock[name, reason if inner == name else f"{inner}: {reason}"] += 1
+        elif name in calls.handled or func.namespace == "gems":
+            self.coverage.served[name] += 1
+        else:
+            self.coverage.stock[name, NOT_REGISTERED] += 1
+
+    def _open(self, func: OpOverload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
+        self.written.append(set())
+        try:
+            with self:
+                result = func._op_dk(key, *args, **kwargs)
+        finally:
+            written = self.written.pop()
+        outputs = _memory(_outputs(func, args, result))
+        passed_through = set() if func._schema.is_mutable else _memory(_tensors((args, kwargs)))
+        if outputs - written - passed_through and not _does_no_work(func):
+            self.coverage.stock[_name(func), NOT_REGISTERED] += 1
+        self._note_written(outputs)
+        return result
+
+    def _note_written(self, memory: set[int]) -> None:
+        if self.written:
+            self.written[-1] |= memory
+
+
+def _name(func: OpOverload) -> str:
+    return str(func).removeprefix("aten.")
+
+
+@cache
+def _does_no_work(func: OpOverload) -> bool:
+    is_view = func.is_view or torch.Tag.inplace_view in func.tags
+    return is_view or func.namespace in ("profiler", "prim") or func.overloadpacket.__name__ in _NO_WORK
+
+
+def _composite_key(func: OpOverload, device_key: str) -> DispatchKey | None:
+    """Where the op's composite kernel is, unless torch or gems has a kernel for the device."""
+    if not is_dispatched(func) or has_kernel(func, device_key):
+        return None
+    keys = (
+        DispatchKey.CompositeExplicitAutogradNonFunctional,
+        DispatchKey.CompositeExplicitAutograd,
+        DispatchKey.CompositeImplicitAutograd,
+    )
+    return next((key for key in keys if has_kernel(func, key.name)), None)
+
+
+def _has_refused_number(func: OpOverload, args: Any) -> bool:
+    """torch hands a mode the 2 of `x % 2` as a number, and only a few ops will take one back."""
+    return any(
+        isinstance(value, int | float | complex) and type_of(argument) == "Tensor"
+        for value, argument in zip(args, arguments_of(func), strict=False)
+    ) and not torch._C._should_allow_numbers_as_tensors(func.overloadpacket.__name__)
+
+
+def _call(func: OpOverload, args: Any, kwargs: Any) -> Any:
+    if _has_refused_number(func, args):
+        return with_numbers_as_tensors(lambda: torch._C._dispatch_call_boxed(func._handle, *args, **kwargs))
+    return func(*args, **kwargs)
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _outputs(func: OpOverload, args: Any, result: Any) -> list[torch.Tensor]:
+    """An in-place `_foreach` op returns nothing, and writes its first argument."""
+    return _tensors(args[:1] if result is None and func._schema.is_mutable else result)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+
+
+def _memory(tensors: Iterable[torch.Tensor]) -> set[int]:
+    return {tensor.untyped_storage()._cdata for tensor in tensors if _is_plain(tensor) and tensor.numel()}
