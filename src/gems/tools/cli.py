@@ -16,9 +16,12 @@ from ..userfiles import UserError
 COMMANDS = {
     "cache": ("gems.tools.cache", "show or clear the cache of compiled CPU kernels"),
     "explain": ("gems.tools.lint.explain", "give the cause and the fix of a Triton error message"),
+    "info": ("gems.tools.info", "show the vendor, the device, the compiler and the versions"),
     "lint": ("gems.tools.lint.command", "find mistakes in Triton kernels without running them"),
     "repair": ("gems.tools.repair.command", "repair a kernel in a loop with a command that writes code"),
+    "run": ("gems.tools.run", "run an unmodified script with gems enabled"),
     "sanitize": ("gems.tools.sanitize", "run a command under NVIDIA's memcheck and racecheck"),
+    "tune": ("gems.tools.tune.command", "search for the best tiles of an op or a kernel, and store them"),
 }
 
 

@@ -1,0 +1,5 @@
+"""`gems tune`, and the decorator that lets a user's own kernel use what it stores."""
+
+from .user_kernels import tunable
+
+__all__ = ["tunable"]

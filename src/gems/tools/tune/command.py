@@ -1,0 +1,116 @@
+"""`gems tune OP|file.py:kernel --shape ... --dtype ...`."""
+
+import argparse
+import os
+import re
+
+import torch
+
+from ...backends import tuned
+from ...backends.selection import selected_backend
+from ...kernel.entry import forget_plans
+from ...userfiles import UserError, write_text
+from ..shapes import Shape, format_dtype, format_shape, parse_dtype, parse_shape
+from ..timing import format_seconds
+from . import note, workloads
+from .rig import Configuration, Rig
+from .search import LEAST_GAIN, Search, Trial
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", metavar="OP|file.py:kernel", help=f"any pointwise op, or {', '.join(workloads.OPS)}")
+    add("--shape", nargs="+", action="extend", required=True, help="such as 2048x2048; MxKxN for mm")
+    add("--dtype", nargs="+", action="extend", help="default: float32")
+    add("--start", nargs="+", default=[], metavar="NAME=VALUE", help="tiles to start from, or `poor`")
+    add("--note", metavar="FILE", help="the Markdown note; default: tuning-NAME.md")
+    add("--dry-run", action="store_true", help="write the note, but store nothing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shapes = [parse_shape(text) for text in arguments.shape]
+    dtypes = [parse_dtype(text) for text in arguments.dtype or ["float32"]]
+    try:
+        device = tuned.device_name(selected_backend())
+    except (ValueError, RuntimeError) as error:
+        raise UserError(str(error)) from None
+    workload = workloads.find(arguments.target)
+    for shape in shapes:
+        workload.check_shape(shape)
+    tuned.read(tuned.path())  # A table that cannot be stored in is reported before the search.
+    name = re.sub(r"\W+", "-", os.path.basename(arguments.target))
+    note_path = arguments.note or f"tuning-{name}.md"
+
+    outcomes = []
+    for shape in shapes:
+        for dtype in dtypes:
+            outcomes.append(_tune(arguments, workload, shape, dtype))
+            write_text(note_path, note.render(arguments.target, device, outcomes))
+    print(
+        f"Wrote {note_path}" + ("." if arguments.dry_run else f", and stored the winners in {tuned.path()}.")
+    )
+    return 0
+
+
+def _tune(
+    arguments: argparse.Namespace, workload: workloads.Workload, shape: Shape, dtype: torch.dtype
+) -> note.Outcome:
+    title = f"{format_shape(shape)} {format_dtype(dtype)}"
+    print(title)
+    rig = Rig(workload, shape, dtype, selected_backend())
+    search = Search(rig, _show)
+    start = (
+        search.poor_start()
+        if arguments.start == ["poor"]
+        else search.start_with(_assignments(arguments.start))
+    )
+    if objection := rig.objection(start):
+        raise UserError(f"the starting tiles are rejected ({objection})")
+
+    contenders = {"baseline": start, "search": search.climb(start)}
+    if start != search.in_use and not rig.objection(search.in_use):
+        contenders["in use before"] = search.in_use
+    seconds = dict(zip(contenders, rig.race(*contenders.values()), strict=True))
+    # What was in use stays unless it is clearly beaten.
+    incumbent = "in use before" if "in use before" in contenders else "baseline"
+    winner = "search" if seconds[incumbent] >= LEAST_GAIN * seconds["search"] else incumbent
+    contenders["winner"], seconds["winner"] = contenders[winner], seconds[winner]
+    limit = rig.limit(contenders["winner"])
+    print(
+        f"  {format_seconds(seconds['baseline'])} -> {format_seconds(seconds['winner'])}; limited by {limit}"
+    )
+    if not arguments.dry_run:
+        _store(rig, contenders["winner"], f"{os.path.basename(arguments.target)} at {title}")
+    rows = {
+        name: ({search.label(parameter): value for parameter, value in tiles.items()}, seconds[name])
+        for name, tiles in contenders.items()
+    }
+    return note.Outcome(title, rows, search.trials, limit)
+
+
+def _store(rig: Rig, winner: Configuration, comment: str) -> None:
+    entries = []
+    for place, lookup in enumerate(rig.lookups):
+        changed = {
+            name: value
+            for (at, name), value in winner.items()
+            if at == place and value != lookup.shipped[name]
+        }
+        entries.append(
+            tuned.Entry(
+                tuned.device_name(rig.backend), lookup.table, lookup.bucket, lookup.shipped, changed, comment
+            )
+        )
+    tuned.store(entries)
+    forget_plans()
+
+
+def _assignments(words: list[str]) -> dict[str, int]:
+    pairs = [re.fullmatch(r"(.+)=([0-9]{1,9})", word) for word in words]
+    if not all(pairs):
+        raise UserError("--start takes `poor`, or NAME=VALUE with whole numbers, such as BLOCK=64")
+    return {pair[1]: int(pair[2]) for pair in pairs if pair}
+
+
+def _show(trial: Trial) -> None:
+    print(f"  {trial.parameter} {trial.old} -> {trial.new}: {note.verdict(trial)}", flush=True)
