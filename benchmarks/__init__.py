@@ -1,0 +1,1 @@
+"""gems beside stock torch. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,147 @@
+"""Times gems beside stock torch, on the selected vendor's device. Above a ratio of 1, gems is faster."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+
+import torch
+
+import gems
+from gems.tools import info
+from gems.tools.shapes import parse_dtype, parse_shape
+from gems.userfiles import UserError
+
+from . import cases, chart, jobs, results, rivals, table
+from .runner import run_jobs
+
+# mode: (rounds, seconds for each side in a round)
+EFFORT = {"quick": (7, 0.015), "full": (15, 0.03)}
+MEAN_TARGET = 1.8  # over the quick suite, on a CPU
+# So short a run on a CPU is not worth the seconds that a second process takes to start.
+MOST_JOBS_IN_PROCESS = 12
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+
+    def add_list(option: str, meaning: str) -> None:
+        add(option, nargs="+", action="extend", default=[], help=meaning)
+
+    add_list("--op", "cases by name, or any pointwise op")
+    add_list("--family", ", ".join(cases.FAMILIES))
+    add_list("--dtype", "such as float32 bf16")
+    add_list("--shape", "such as 4096x768")
+    add("--shapes", metavar="FILE", help="a file with a line for each shape: [case] 4096x768")
+    add(
+        "--mode",
+        choices=EFFORT,
+        default="quick",
+        help="full adds shapes, dtypes, rounds and the large models",
+    )
+    add("--plain", action="store_true", help="time ops under plain enable(), not force=True")
+    add_list("--threads", "run each case at these thread counts, and show the scaling")
+    add("--grow", action="store_true", help="run each case again at ten times the size")
+    add("--compile", action="store_true", help="add a column for torch.compile")
+    add("--rivals", nargs="*", choices=rivals.PACKAGES, help="default: on a GPU, those that are installed")
+    add("--json", metavar="FILE", help="store the results, again after every case")
+    add("--chart", metavar="FILE", help="draw the results: .png, .svg or .pdf")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="for one case in a worker process")
+    add("--list", action="store_true", help="show the cases")
+    add("--show", metavar="FILE", help="print, or with --chart draw, stored results")
+    add("--compare", nargs=2, metavar=("BEFORE", "AFTER"), help="compare two files of results")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    options = _parser().parse_args(words)
+    try:
+        if options.chart:
+            chart.check_can_draw(options.chart)
+        if options.compare:
+            print(table.comparison(*map(results.load, options.compare)))
+            return 0
+        if options.list:
+            return _list()
+        run = _show(options.show) if options.show else _measure(options, words)
+        if options.chart:
+            chart.draw(run, options.chart)
+    except UserError as error:
+        print(f"benchmarks: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return int(not options.show and any(result.status in ("wrong", "error") for result in run.results))
+
+
+def _list() -> int:
+    device = gems.device()
+    for family in cases.FAMILIES[:-1]:
+        print(family)
+        for case in cases.family(family):
+            if shapes := case.shapes.on(device):
+                print(f"  {case.name:<24}{shapes}")
+    print("registry\n  any pointwise op of gems, by its name in aten")
+    return 0
+
+
+def _show(path: str) -> results.Run:
+    run = results.load(path)
+    columns = list(dict.fromkeys(name for result in run.results for name in result.others))
+    _print_header(run, columns)
+    for result in run.results:
+        print(table.row(result, columns))
+    print(f"\n{table.summary(run.results, None)}")
+    return run
+
+
+def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
+    try:
+        device = gems.device()
+    except (ValueError, RuntimeError) as error:
+        raise UserError(str(error)) from None
+    chosen = _jobs(options, device)
+    rival_names = options.rivals
+    if rival_names is None:
+        rival_names = [] if device.type == "cpu" else rivals.installed()
+    if absent := set(rival_names) - set(rivals.installed()):
+        raise UserError(f"{rivals.PACKAGES[absent.pop()]} is not installed")
+    settings = jobs.Settings(device, *EFFORT[options.mode], force=not options.plain, compile=options.compile)
+    is_isolated = device.type != "cpu" or len(chosen) > MOST_JOBS_IN_PROCESS
+
+    machine = {
+        name: value for name, value in info.describe().items() if name not in ("kernel cache", "tuning table")
+    }
+    run = results.Run(machine, shlex.join(["python", "-m", "benchmarks", *words]), [])
+    columns = [*["compile"] * options.compile, *rival_names]
+    _print_header(run, columns)
+    for result in run_jobs(chosen, settings, rival_names, is_isolated, options.timeout):
+        run.results.append(result)
+        print(table.row(result, columns), flush=True)
+        if options.json:
+            results.save(run, options.json)
+    is_quick_suite = chosen == jobs.select(device, "quick") and device.type == "cpu" and not options.plain
+    print(f"\n{table.summary(run.results, MEAN_TARGET if is_quick_suite else None)}")
+    return run
+
+
+def _jobs(options: argparse.Namespace, device: torch.device) -> list[jobs.Job]:
+    def split(values: list[str]) -> list[str]:
+        return ",".join(values).lower().replace(",", " ").split()
+
+    shapes = [(None, parse_shape(text)) for text in options.shape]
+    shapes += jobs.read_shapes(options.shapes) if options.shapes else []
+    dtypes = [parse_dtype(name) for name in split(options.dtype)]
+    threads = split(options.threads)
+    if not all(count.isdecimal() and 1 <= int(count) <= 1024 for count in threads):
+        raise UserError("--threads takes whole numbers from 1 to 1024")
+    chosen = jobs.select(device, options.mode, split(options.op), split(options.family), dtypes, shapes)
+    return jobs.with_scaling(chosen, sorted({int(count) for count in threads}), options.grow)
+
+
+def _print_header(run: results.Run, columns: list[str]) -> None:
+    facts = (f"{name} {run.machine.get(name, '?')}" for name in ("device", "threads", "torch", "triton"))
+    print(table.plain(", ".join(facts)))
+    print(table.header(columns, is_gpu=not run.machine.get("device", "cpu").startswith("cpu")), flush=True)
