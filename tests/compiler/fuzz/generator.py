@@ -197,7 +197,8 @@ class Generator:
 
     def carried(self, x):
         chosen = [x, *(self.pick([x, *self.blocks]) for _ in range(self.pick([0, 1, 2])))]
-        return [self.define(block, block.shape, block.dtype) for block in chosen]
+        # Triton does not carry a name that is assigned another name for the same value, so each gets its own.
+        return [self.define(f"{block} + 0", block.shape, block.dtype) for block in chosen]
 
     def loop(self, x):
         carried, array = self.carried(x), self.random.randrange(ARRAYS)
