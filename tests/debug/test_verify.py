@@ -27,19 +27,16 @@ def verify(*names, **settings):
 
 
 @pytest.fixture
-def sine_is_cosine(monkeypatch):
+def broken_cosine(monkeypatch):
     """A real kernel that computes the wrong thing. Only `verify` sees it: `enable` keeps its entries."""
     operators = operators_of(backend_for("cpu"))
-    with gems.use_gems("sin", force=True, devices="cpu"):
+    with gems.use_gems("cos", force=True, devices="cpu"):
         pass
-    for sine, cosine in [
-        ("sin.default", "cos.default"),
-        ("sin_.default", "cos_.default"),
-        ("sin.out", "cos.out"),
-    ]:
-        monkeypatch.setitem(
-            operators, sine, dataclasses.replace(operators[sine], planner=operators[cosine].planner)
+    for name in ("cos.default", "cos_.default"):
+        twice = dataclasses.replace(
+            operators[name], planner=lambda x, plan=operators[name].planner: plan(plan(x))
         )
+        monkeypatch.setitem(operators, name, twice)
 
 
 @pytest.fixture
@@ -48,7 +45,7 @@ def plant(monkeypatch):
 
     def planted(overload, function):
         operators = operators_of(backend_for("cpu"))
-        monkeypatch.setitem(operators, overload.__name__, operators["sin.default"])
+        monkeypatch.setitem(operators, overload.__name__, operators["cos.default"])
         monkeypatch.setattr(
             verify_module, "_entry", lambda *_: lambda _, *args, **kwargs: function(*args, **kwargs)
         )
@@ -59,9 +56,9 @@ def plant(monkeypatch):
 
 def program():
     x = debug.random(6, 5).requires_grad_()
-    (x.T.sin() * 2).sum().backward()
+    (x.T.cos() * 2).sum().backward()
     y = x.detach().clone()
-    y[::2].add_(y[1::2], alpha=3)
+    y[:3].add_(y[3:], alpha=3)
     return x.grad, torch.add(y, y, out=torch.empty(0))
 
 
@@ -70,19 +67,19 @@ def test_right_ops_pass_and_take_effect_once():
     with gems.record() as calls, verify() as verified:
         results = program()
     assert all(map(torch.equal, results, program()))
-    assert {"sin.default", "cos.default", "add_.Tensor", "add.out"} <= set(verified.compared)
+    assert {"cos.default", "sum.default", "add_.Tensor", "add.out"} <= set(verified.compared)
     assert verified.compared + verified.layout_only == calls.handled
 
 
-def test_report_and_script(sine_is_cosine, monkeypatch, tmp_path):
+def test_report_and_script(broken_cosine, monkeypatch, tmp_path):
     x = debug.ramp(4, 6).T[1:]
     with pytest.raises(VerificationError) as raised, verify(folder=tmp_path / "kept"):
-        torch.sin(x).cos()
+        torch.cos(x).sum()
     lines = str(raised.value).splitlines()
-    assert lines[0] == "gems and torch differ in sin.default" and raised.value.op == "sin.default"
-    assert lines[1].startswith(f"at {__file__}:") and lines[1].endswith(": torch.sin(x).cos()")
+    assert lines[0] == "gems and torch differ in cos.default" and raised.value.op == "cos.default"
+    assert lines[1].startswith(f"at {__file__}:") and lines[1].endswith(": torch.cos(x).sum()")
     assert lines[2] == "  self = <shape (5, 4), stride (1, 6), offset 1, torch.float32, cpu>"
-    assert "20 of 20 elements differ" in lines[3] and lines[4].startswith("largest error 1.4")
+    assert "20 of 20 elements differ" in lines[3] and lines[4].startswith("largest error 1.5")
     assert raised.value.script.is_relative_to(tmp_path / "kept")
 
     with pytest.raises(VerificationError) as again:
@@ -92,21 +89,21 @@ def test_report_and_script(sine_is_cosine, monkeypatch, tmp_path):
     runpy.run_path(str(raised.value.script))
 
 
-def test_an_in_place_script_holds_the_input_from_before(sine_is_cosine):
-    with pytest.raises(VerificationError, match=r"sin_\.default") as raised, verify():
-        debug.ramp(8).sin_()
+def test_an_in_place_script_holds_the_input_from_before(broken_cosine):
+    with pytest.raises(VerificationError, match=r"cos_\.default") as raised, verify():
+        debug.ramp(8).cos_()
     assert torch.load(raised.value.script.with_name("inputs.pt"))[0].equal(debug.ramp(8))
 
 
-def test_enable_outside_or_inside_chooses_the_ops(sine_is_cosine):
+def test_enable_outside_or_inside_chooses_the_ops(broken_cosine):
     x = debug.ramp(8)
-    with gems.use_gems("cos", force=True, devices="cpu"):
+    with gems.use_gems("sum", force=True, devices="cpu"):
         enabled = gems.registered_ops()
         with verify() as verified:
-            x.sin().cos()
-        assert set(verified.compared) == {"cos.default"} and gems.registered_ops() == enabled
-    with pytest.raises(VerificationError), verify(), gems.use_gems("sin", force=True, devices="cpu"):
-        x.sin()
+            x.cos().sum()
+        assert set(verified.compared) == {"sum.default"} and gems.registered_ops() == enabled
+    with pytest.raises(VerificationError), verify(), gems.use_gems("cos", force=True, devices="cpu"):
+        x.cos()
     assert gems.registered_ops() == []
 
 
@@ -126,25 +123,25 @@ def fail(x):
 @pytest.mark.parametrize(
     "function, message",
     [
-        (lambda x: x.sin().double(), "torch.float64"),
-        (lambda x: x.sin().T.contiguous().T, r"stride \(1, 2\)"),
-        (lambda x: x.sin().log() * 0 + x.sin(), "NaN: 3 actual, 0 expected"),
-        (lambda x: x.sin_(), "the memory of `self` differs"),
+        (lambda x: x.cos().double(), "torch.float64"),
+        (lambda x: x.cos().T.contiguous().T, r"stride \(1, 2\)"),
+        (lambda x: x.cos().log() * 0 + x.cos(), "NaN: 3 actual, 0 expected"),
+        (lambda x: x.cos_(), "the memory of `self` differs"),
         (fail, "gems raised RuntimeError.*and torch returned"),
     ],
 )
 def test_kinds_of_difference(plant, function, message):
-    with pytest.raises(VerificationError, match=message), plant(aten.sin.default, function):
-        debug.ramp(2, 3).sin()
+    with pytest.raises(VerificationError, match=message), plant(aten.cos.default, function):
+        debug.ramp(2, 3).cos()
 
 
 def test_a_write_beside_the_output(plant):
     def overrun(x):
-        x.as_strided([5], [1]).sin_()
+        x.as_strided([5], [1]).cos_()
         return x
 
-    with pytest.raises(VerificationError, match="first at element 4"), plant(aten.sin_.default, overrun):
-        debug.ramp(8)[:4].sin_()
+    with pytest.raises(VerificationError, match="first at element 4"), plant(aten.cos_.default, overrun):
+        debug.ramp(8)[:4].cos_()
 
 
 def test_errors_of_torch(plant):
