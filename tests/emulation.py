@@ -42,6 +42,7 @@ def emulating(gpu):
         dispatch_key=CPU.dispatch_key,
         is_present=CPU.is_present,
         features=lambda: frozenset({gpu}),
+        workers=lambda: 132,
         launcher=lambda: CrossCompilingLauncher(target, shared_bytes),
     )
 

@@ -24,6 +24,8 @@ class Backend:
     tables: tuple[Path, ...] = (GPU_TABLES,)
     # What a table's `only_on` may name: an architecture or an instruction set.
     features: Callable[[], frozenset[str]] = frozenset
+    # How many programs run side by side, where tiles are cut to share the work evenly.
+    workers: Callable[[], int] = lambda: 128
     launcher: Callable[[], Launcher] = CompiledLauncher
     # Modules whose `@op(..., vendor=name)` replace single ops.
     overrides: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from .array import Array, Strides
 from .declining import require
 from .dtypes import SIGNATURE_NAMES, TRITON_TYPES
 from .number import Number
-from .plan import Plan, active, launcher_of
+from .plan import Plan, active, launcher_of, setting
 
 _OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion")
 # Masked-off lanes reach past an array's end, and their offsets must not wrap either.
@@ -23,6 +23,12 @@ _NARROW_INDEX_LIMIT = 2**31 - 2**24
 def tiles(table: str, **facts: int | str) -> Tiles:
     """The vendor's block sizes and launch options for a problem like this."""
     return look_up(active.get().backend, table, facts)
+
+
+def workers() -> int:
+    """How many programs run side by side. Results must not depend on it."""
+    backend = active.get().backend
+    return setting(backend.workers) if backend.is_cpu else backend.workers()
 
 
 def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **named: Any) -> None:

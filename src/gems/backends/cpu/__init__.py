@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from ..backend import Backend
 from ..launching import CompiledLauncher, Launcher
 
@@ -14,14 +16,10 @@ def _features() -> frozenset[str]:
 
 
 def _launcher() -> Launcher:
-    from ...compiler.frontend import install
+    from ...compiler.frontend.install import cpu_compiler
     from .launcher import NativeLauncher
 
-    return (
-        NativeLauncher()
-        if getattr(install, "cpu_compiler", lambda: "gems")() == "gems"
-        else CompiledLauncher()
-    )
+    return NativeLauncher() if cpu_compiler() == "gems" else CompiledLauncher()
 
 
 CPU = Backend(
@@ -32,5 +30,6 @@ CPU = Backend(
     max_grid=(2**31 - 1,) * 3,
     tables=(Path(__file__).parent,),
     features=_features,
+    workers=torch.get_num_threads,
     launcher=_launcher,
 )

@@ -22,4 +22,5 @@ NVIDIA = Backend(
     is_present=_is_present,
     tables=(Path(__file__).parent, GPU_TABLES),
     features=_features,
+    workers=lambda: torch.cuda.get_device_properties().multi_processor_count,
 )

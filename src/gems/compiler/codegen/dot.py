@@ -1,5 +1,7 @@
 """`dot`: a tile of accumulators stays in registers while a panel of B streams from the L1 cache."""
 
+from contextlib import nullcontext
+
 from ..ir import Op
 from .builder import Reg, Slot
 from .context import Context
@@ -10,16 +12,29 @@ _UNROLL = 4
 
 def lower_dot(context: Context, op: Op) -> None:
     code, shape = context.code, op.result.shape
-    rows, columns = shape[-2:]
+    rows, columns = _extent(context, op, "rows", shape[-2]), _extent(context, op, "columns", shape[-1])
+    depth = _extent(context, op, "depth", op.operands[0].shape[-1])
     with (
         each_position(code, shape[:-2]) as batch,
         code.counting(0, columns, context.panel_width(op.result)) as column,
     ):
         first = 0
-        for height, count in _tile_heights(rows, context.target.register_tile[0]):
-            with code.counting(first, first + height * count, height) as row:
-                _lower_tile(context, op, batch, [row + k for k in range(height)], column)
-            first += height * count
+        for height, count in _tile_heights(shape[-2], context.target.register_tile[0]):
+            last = first + height * count
+            with (
+                nullcontext() if isinstance(rows, int) else code.only_if(rows > first),
+                code.counting(first, last if isinstance(rows, int) else rows.intrinsic("smin", last), height) as row,
+            ):
+                _lower_tile(context, op, batch, [row + k for k in range(height)], column, depth)
+            first = last
+
+
+def _extent(context: Context, op: Op, name: str, size: int) -> Reg | int:
+    """How much of a dimension must be computed; see passes/dot_extents.py."""
+    if name not in op.attributes:
+        return size
+    start, limit = (context.scalars[value].resize("i64") if value else 0 for value in op.attributes[name])
+    return (context.code.integer(0) + limit - start).intrinsic("smin", size)
 
 
 def _tile_heights(rows: int, tallest: int) -> list[tuple[int, int]]:
@@ -32,7 +47,7 @@ def _tile_heights(rows: int, tallest: int) -> list[tuple[int, int]]:
     ]
 
 
-def _lower_tile(context: Context, op: Op, batch: list[Reg], rows: list[Reg], column: Reg) -> None:
+def _lower_tile(context: Context, op: Op, batch: list[Reg], rows: list[Reg], column: Reg, live_depth: Reg | int) -> None:
     code, initial = context.code, op.operands[2]
     left, right, result = map(context.buffer, (*op.operands[:2], op.result))
     width, depth = context.panel_width(op.result), left.shape[-1]
@@ -46,7 +61,7 @@ def _lower_tile(context: Context, op: Op, batch: list[Reg], rows: list[Reg], col
     totals = [Slot.holding(initial_row(row)) for row in rows]
     zero, unroll = code.integer(0), min(_UNROLL, depth)
     left_corner, panel = left.address([*batch, rows[0], zero]), right.address([*batch, zero, column])
-    with code.counting(0, depth, unroll) as first:
+    with code.counting(0, live_depth, unroll) as first:
         left_cursor, right_cursor = left_corner.advanced(first * size), panel.advanced(first * (width * size))
         for k in range(unroll):
             b = right_cursor.advanced(k * width * size).load(element, width)

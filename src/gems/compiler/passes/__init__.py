@@ -5,6 +5,7 @@ from .buffering import copy_into_buffers
 from .carried_offsets import carry_offsets_as_scalars
 from .checks import insert_checks
 from .dead_code import remove_dead_code
+from .dot_extents import bound_dots
 from .dot_operands import pack_dot_operands
 from .orientation import orient_accesses
 
@@ -15,6 +16,7 @@ PASSES = (
     pack_dot_operands,
     remove_dead_code,
     copy_into_buffers,
+    bound_dots,
 )
 
 

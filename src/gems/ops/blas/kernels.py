@@ -1,0 +1,85 @@
+"""`out = alpha * a @ b + beta * addend`, for a batch of matrices with any strides.
+
+A program owns a tile of `out`, and walks along the inner dimension. Consecutive programs go down a
+few rows of tiles before they move right, so that they share operands in the cache.
+"""
+
+import triton
+import triton.language as tl
+
+from ...kernel.blocks import convert, store, unravel, widen
+
+
+@triton.jit
+def _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, batch, rows, columns, mask):
+    if alpha is not None:
+        total *= alpha
+    if addend_ptr is not None:
+        at = batch * addend_strides[0] + rows * addend_strides[1] + columns * addend_strides[2]
+        addend = widen(tl.load(addend_ptr + at, mask))
+        total += addend if beta is None else addend * beta
+    store(out_ptr + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, mask)
+
+
+@triton.jit
+def tiled_product(
+    out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
+    m, n, k, tile_m, tile_n, part_k, parts,
+    TOTAL: tl.constexpr, PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    """The inner dimension may be cut into `parts`, each of which has its own matrix in `out`."""
+    down, across = tl.cdiv(m, tile_m), tl.cdiv(n, tile_n)
+    matrix, tile = unravel(tl.program_id(0).to(INDEX), (None, down * across))
+    group, place = unravel(tile, (None, GROUP * across))
+    column_tile, row_in_group = unravel(place, (None, tl.minimum(down - group * GROUP, GROUP)))
+    first_row, first_column = (group * GROUP + row_in_group) * tile_m, column_tile * tile_n
+    rows = (first_row + tl.arange(0, BLOCK_M))[:, None]
+    columns = (first_column + tl.arange(0, BLOCK_N))[None, :]
+    in_rows, in_columns = rows < tl.minimum(m, first_row + tile_m), columns < tl.minimum(n, first_column + tile_n)
+
+    batch, first = matrix // parts, matrix % parts * part_k
+    depth, inner = tl.minimum(k - first, part_k), tl.arange(0, BLOCK_K).to(INDEX)
+    a_ptrs = a_ptr + (batch * a_strides[0] + first * a_strides[2]) + (rows * a_strides[1] + inner[None, :] * a_strides[2])
+    b_ptrs = b_ptr + (batch * b_strides[0] + first * b_strides[1]) + (inner[:, None] * b_strides[1] + columns * b_strides[2])
+    total = tl.zeros((BLOCK_M, BLOCK_N), TOTAL)
+    for done in range(0, depth, BLOCK_K):
+        in_depth = inner < depth - done
+        a = tl.load(a_ptrs, in_rows & in_depth[None, :], 0)
+        b = tl.load(b_ptrs, in_depth[:, None] & in_columns, 0)
+        total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=TOTAL)
+        a_ptrs += BLOCK_K * a_strides[2]
+        b_ptrs += BLOCK_K * b_strides[1]
+    mask = in_rows & in_columns
+    _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, rows, columns, mask)
+
+
+@triton.jit
+def row_product(
+    out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
+    m, n, k, part_k, parts,
+    TOTAL: tl.constexpr, K_AXIS: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
+    DEFERRED: tl.constexpr = False,
+):  # fmt: skip
+    """One row of `a` at a time, where there are too few to fill a tile. It streams `b` as it lies in memory."""
+    matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (None, tl.cdiv(n, BLOCK_N), m))
+    columns = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
+    columns_2d = tl.expand_dims(columns, K_AXIS)
+    batch, first = matrix // parts, matrix % parts * part_k
+    end = tl.minimum(k, first + part_k)
+    a_ptr += batch * a_strides[0] + row * a_strides[1]
+    b_ptr += batch * b_strides[0]
+
+    if DEFERRED:
+        total = tl.zeros((BLOCK_N, BLOCK_K) if K_AXIS == 1 else (BLOCK_K, BLOCK_N), TOTAL)
+    else:
+        total = tl.zeros((BLOCK_N,), TOTAL)
+    for start in range(first, end, BLOCK_K):
+        inner = tl.expand_dims(start + tl.arange(0, BLOCK_K), 1 - K_AXIS)
+        a = convert(tl.load(a_ptr + inner * a_strides[2], inner < end, 0), TOTAL)
+        b = tl.load(b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], (inner < end) & (columns_2d < n), 0)
+        products = a * convert(b, TOTAL)
+        total += products if DEFERRED else tl.sum(products, K_AXIS)
+    if DEFERRED:
+        total = tl.sum(total, K_AXIS)
+    _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, row, columns, columns < n)

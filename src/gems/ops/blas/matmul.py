@@ -1,0 +1,96 @@
+"""Plans a batch of matrix products: which kernel, which way round, and in how many parts."""
+
+from typing import Any
+
+import torch
+import triton
+
+from ...kernel.array import Array
+from ...kernel.dtypes import FLOATS, opmath
+from ...kernel.elementwise import elementwise
+from ...kernel.launch import launch, tiles
+from ...kernel.number import Scalar, number
+from ...kernel.plan import empty, on_cpu, setting
+from ...kernel.registry import call
+from ...kernel.shapes import cdiv
+from .kernels import row_product, tiled_product
+from .tiling import balanced_tile
+
+
+def dot_precision(dtype: torch.dtype, flags: Any = torch.backends.cuda.matmul) -> str:
+    """TF32 only where torch's flags allow it."""
+    may_round = dtype == torch.float32 and not on_cpu() and setting(lambda: flags.fp32_precision) == "tf32"
+    return "tf32" if may_round else "ieee"
+
+
+def matmul(
+    out: Array, a: Array, b: Array, addend: Array | None = None, alpha: Scalar = 1, beta: Scalar = 1,
+    precision: str | None = None,
+) -> Array:  # fmt: skip
+    """`out = alpha * a @ b + beta * addend`, on matrices or batches of them; returns `out`.
+
+    As in BLAS, a factor of 0 keeps its term from being read. The addend may be `out` itself.
+    """
+    out3, a, b = (each.expand((1, *each.shape)[-3:]) for each in (out, a, b))
+    addend = addend.expand(out3.shape) if addend and beta else None
+    if not alpha:
+        a, b = a.narrow(2, 0, 0), b.narrow(1, 0, 0)
+    if out.numel:
+        _multiply(out3, a.expand((out3.shape[0], *a.shape[1:])), b.expand((out3.shape[0], *b.shape[1:])), addend,
+                  alpha, beta, precision or dot_precision(a.dtype))  # fmt: skip
+    return out
+
+
+def _multiply(out: Array, a: Array, b: Array, addend: Array | None, alpha: Scalar, beta: Scalar, precision: str) -> None:
+    (batch, m, n), k = out.shape, a.shape[2]
+    total = opmath(a.dtype) if a.dtype in FLOATS else torch.int64
+    config = _config(a, b, precision)
+    if config.pop("transposed", False) or (n == 1 and m > 1):
+        out, a, b, addend, m, n = out.transpose(), b.transpose(), a.transpose(), addend and addend.transpose(), n, m
+        config = _config(a, b, precision)
+        config.pop("transposed", None)
+
+    programs, min_depth = config.pop("programs"), config.pop("min_depth")
+    tile_count = batch * cdiv(m, config.get("BLOCK_M", 1)) * cdiv(n, config["BLOCK_N"])
+    parts = max(1, min(programs // tile_count, k // min_depth))
+    part_k = cdiv(cdiv(k, parts), config["BLOCK_K"]) * config["BLOCK_K"]
+    parts = cdiv(k, part_k) if k else 1
+    factors = [None if factor == 1 else number(factor).to(total) for factor in (alpha, beta)]
+    target, finishing = out, (addend, addend and addend.strides, *factors)
+    if parts > 1:
+        target, finishing = empty((batch * parts, m, n), total), (None,) * 4
+
+    operands = (target, target.strides, a, a.strides, b, b.strides, *finishing, m, n, k)
+    if "BLOCK_M" in config:
+        tile = config["BLOCK_M"], config["BLOCK_N"]
+        if grain := config.pop("grain", None):
+            tile = balanced_tile(batch * parts, m, n, *tile, grain)
+        grid = batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1])
+        launch(tiled_product, grid, *operands, *tile, part_k, parts, total, precision, **config)
+    else:
+        launch(row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)), **config)
+    if parts > 1:
+        sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
+        elementwise(_finished, out, sums, addend, *factors)
+
+
+def _is_along_k(b: Array) -> bool:
+    return b.shape[2] == 1 or (b.shape[1] > 1 and abs(b.strides[1]) < abs(b.strides[2]))
+
+
+def _config(a: Array, b: Array, precision: str) -> dict[str, Any]:
+    """`tl.dot` takes no wide integers, so those go row by row."""
+    (batch, m, k), n = a.shape, b.shape[2]
+    return tiles(
+        "matmul", batch=batch, m=m if a.dtype in FLOATS else 1, n=n, k=k, results=batch * m * n,
+        itemsize=a.dtype.itemsize, b_along="k" if _is_along_k(b) else "n", precision=precision,
+    )  # fmt: skip
+
+
+@triton.jit
+def _finished(total, addend, alpha, beta):
+    if alpha is not None:
+        total *= alpha
+    if addend is not None:
+        total += addend if beta is None else addend * beta
+    return total

@@ -1,0 +1,100 @@
+"""aten's products of matrices and vectors."""
+
+import triton
+
+from ...kernel.array import Array
+from ...kernel.copying import copy, reshape
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, NUMERIC
+from ...kernel.number import Scalar, number
+from ...kernel.plan import empty, on_cpu
+from ...kernel.pointwise import Expression, Rule
+from ...kernel.registry import call, op
+from .matmul import matmul
+
+
+def _check_dtypes(first: Array, *others: Array | None) -> None:
+    require(all(other.dtype == first.dtype for other in others if other))
+    require(first.dtype in (NUMERIC if on_cpu() else FLOATS), "dtype that torch does not multiply")
+
+
+def _result(a: Array, b: Array, rank: int, addend: Array | None = None) -> Array:
+    _check_dtypes(a, b, addend)
+    require(a.ndim == b.ndim == rank and a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2])
+    return empty((*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+@op("mm", dtypes=NUMERIC)
+def mm(a: Array, b: Array) -> Array:
+    return matmul(_result(a, b, 2), a, b)
+
+
+@op("bmm", dtypes=NUMERIC)
+def bmm(a: Array, b: Array) -> Array:
+    return matmul(_result(a, b, 3), a, b)
+
+
+@op("addmm", dtypes=NUMERIC)
+def addmm(addend: Array, a: Array, b: Array, *, beta: Scalar, alpha: Scalar) -> Array:
+    require(addend.ndim <= 2)
+    out = _result(a, b, 2, addend)
+    return matmul(out, a, b, addend.expand(out.shape), alpha, beta)
+
+
+@op("baddbmm", dtypes=NUMERIC)
+def baddbmm(addend: Array, a: Array, b: Array, *, beta: Scalar, alpha: Scalar) -> Array:
+    out = _result(a, b, 3, addend)
+    return matmul(out, a, b, addend.expand(out.shape), alpha, beta)
+
+
+@op("addbmm", dtypes=NUMERIC)
+def addbmm(addend: Array, a: Array, b: Array, *, beta: Scalar, alpha: Scalar) -> Array:
+    """The batch joins the inner dimension."""
+    require(a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] and a.shape[2] == b.shape[1])
+    (batch, m, k), n = a.shape, b.shape[2]
+    return addmm(addend, reshape(a.transpose(0, 1), m, batch * k), reshape(b, batch * k, n), beta=beta, alpha=alpha)
+
+
+@op("mv", dtypes=NUMERIC)
+def mv(matrix: Array, vector: Array) -> Array:
+    require(vector.ndim == 1)
+    return mm(matrix, vector.unsqueeze(1)).select(1)
+
+
+@op("addmv", dtypes=NUMERIC)
+def addmv(addend: Array, matrix: Array, vector: Array, *, beta: Scalar, alpha: Scalar) -> Array:
+    require(vector.ndim == 1 and addend.ndim <= 1)
+    return addmm(addend.unsqueeze(-1), matrix, vector.unsqueeze(1), beta=beta, alpha=alpha).select(1)
+
+
+@op("dot", "vdot", dtypes=NUMERIC)
+def dot(x: Array, y: Array) -> Array:
+    require(x.ndim == y.ndim == 1)
+    return mm(x.unsqueeze(0), y.unsqueeze(1)).view()
+
+
+@triton.jit
+def _outer_added(addend, x, y, beta, alpha):
+    return alpha * x * y if beta is None else beta * addend + alpha * x * y
+
+
+@op("addr", dtypes=NUMERIC)
+def addr(addend: Array, x: Array, y: Array, *, beta: Scalar, alpha: Scalar) -> Array:
+    require(x.ndim == y.ndim == 1)
+    operands = [addend.expand((*x.shape, *y.shape)), x.unsqueeze(1), y]
+    expression = Expression(_outer_added, Rule(NUMERIC), operands, [number(beta) if beta else None, number(alpha)])
+    require(all(type(each) is int or (type(each) is float and expression.common in FLOATS) for each in (beta, alpha)))
+    return expression.new()
+
+
+def _in_place(name: str) -> None:
+    def plan(target: Array, *operands: Array, **factors: Scalar) -> Array:
+        result = call(name, target, *operands, **factors)
+        require(result.shape == target.shape)
+        return copy(target, result)
+
+    op(f"{name}_", dtypes=NUMERIC)(plan)
+
+
+for _name in ("addmm", "baddbmm", "addbmm", "addmv"):
+    _in_place(_name)
