@@ -43,7 +43,7 @@ def scan_with(blocks, axis, combine, _semantic=None, _generator=None):
 
 @triton.jit
 def unravel(position, sizes):
-    """The coordinates of a row-major `position` in `sizes`."""
+    """The coordinates of a row-major `position` in `sizes`, of which the first is not looked at."""
     coordinates = ()
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
         coordinates = (position % sizes[dim],) + coordinates
@@ -62,17 +62,42 @@ def offset_of(coordinates, strides):
 
 
 @triton.jit
-def read_operands(operands, strides, types, coordinates, active):
-    """What a formula receives: an array's elements, a number, or anything else as it was given."""
-    values = ()
-    for k in tl.static_range(len(operands)):
-        if types[k] is None:
-            values += (operands[k],)
-        elif strides[k] is None:
-            values += (widen(convert(operands[k], types[k])),)
-        elif operands[k].dtype.is_ptr():
-            element = tl.load(operands[k] + offset_of(coordinates, strides[k]), active)
-            values += (widen(convert(element, types[k])),)
-        else:
-            values += (operands[k] + offset_of(coordinates, strides[k]),)
-    return values
+def read_operand(operand, strides, DTYPE: tl.constexpr, coordinates, active):
+    """An array's elements, positions, or a number."""
+    if strides is None:
+        value = widen(convert(operand, DTYPE))
+    elif operand.dtype.is_ptr():
+        value = widen(convert(tl.load(operand + offset_of(coordinates, strides), active), DTYPE))
+    else:
+        value = operand + offset_of(coordinates, strides)
+    return value
+
+
+@tl.core.builtin
+def apply_formula(
+    formula, read, operands, strides, types, coordinates, active, _semantic=None, _generator=None
+):
+    """`formula` of the operands, as a tuple; without a formula, the operands. `read` is `read_operand`.
+
+    This is Python because Triton makes a tensor of each constant in a tuple that it assigns. `read` is
+    passed in so that Triton's cache sees the kernel depend on it.
+    """
+
+    def constant(value):
+        return value if isinstance(value, tl.tensor | tl.tuple | tl.constexpr) else tl.constexpr(value)
+
+    def call(function, values):
+        return _generator.call_JitFunction(constant(function).value, list(map(constant, values)), {})
+
+    values = [
+        operand if constant(dtype).value is None else call(read, [operand, own, dtype, coordinates, active])
+        for operand, own, dtype in zip(operands, strides, types, strict=True)
+    ]
+    if (function := constant(formula).value) is None:
+        return tl.tuple(values)
+    results = call(function, values + [active] * (function.arg_names[-1:] == ["active"]))
+    return (
+        results
+        if isinstance(results, tl.tuple)
+        else tl.tuple([results] if isinstance(results, tl.tensor) else [])
+    )

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import offset_of, read_operands, store, unravel
+from .blocks import apply_formula, offset_of, read_operand, store, unravel
 from .launch import launch, tiles
 from .operands import Operands
 from .plan import active
@@ -25,7 +25,7 @@ _SHORTEST_TRANSPOSED_SIDE = 8
 @triton.jit
 def _elementwise(
     outputs, output_strides, operands, strides, types, sizes, tile_counts,
-    FORMULA: tl.constexpr, TAKES_ACTIVE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    FORMULA: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
 ):  # fmt: skip
     RANK: tl.constexpr = len(sizes)
@@ -39,15 +39,9 @@ def _elementwise(
         coordinates = tile[: RANK - 2] + (row, column)
         active = (row < sizes[RANK - 2]) & (column < sizes[RANK - 1])
 
-    values = read_operands(operands, strides, types, coordinates, active)
-    if TAKES_ACTIVE:
-        values += (active,)
-    if len(outputs) == 0:
-        FORMULA(*values)
-    else:
-        results = (FORMULA(*values),) if len(outputs) == 1 else FORMULA(*values)
-        for k in tl.static_range(len(outputs)):
-            store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
+    results = apply_formula(FORMULA, read_operand, operands, strides, types, coordinates, active)
+    for k in tl.static_range(len(outputs)):
+        store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
 
 
 def elementwise(formula: JITFunction, out: Array | Sequence[Array], *operands: Any) -> None:
@@ -80,7 +74,7 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
     launch(
         _elementwise, math.prod(counts), outputs, [Strides(own) for own in strides[: len(outputs)]],
         *operands.arguments(strides[len(outputs) :]), sizes, counts,
-        formula, formula.arg_names[-1:] == ["active"], rows, columns, **config,
+        formula, rows, columns, **config,
     )  # fmt: skip
 
 

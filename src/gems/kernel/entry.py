@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
+from triton.compiler.errors import CompilationError
 
 from .. import torch_internals
 from ..backends.backend import Backend
@@ -144,6 +145,11 @@ _warned: set[str] = set()
 
 def _warn(name: str, error: Exception) -> None:
     if name not in _warned:
-        message = f"gems could not build a kernel for {name}, and leaves such calls to torch: {error!r}"
+        cause: BaseException = error
+        while cause.__cause__ and isinstance(cause.__cause__, CompilationError):  # To the innermost function.
+            cause = cause.__cause__
+        message = (
+            f"gems leaves {name} to torch, having failed to build a kernel: {type(cause).__name__}: {cause}"
+        )
         warnings.warn(message, KernelWarning, stacklevel=4)
         _warned.add(name)

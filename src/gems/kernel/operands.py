@@ -1,4 +1,4 @@
-"""The operands of a formula, as `blocks.read_operands` takes them."""
+"""The operands of a formula, as `blocks.apply_formula` takes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import convert, offset_of, read_operands, reduce_with, store, unravel
+from .blocks import apply_formula, convert, offset_of, read_operand, reduce_with, store, unravel
 from .launch import launch, tiles
 from .operands import Operands
 from .plan import empty
@@ -38,7 +38,7 @@ class Reduction:
 def _reduce(
     outputs, output_strides, operands, strides, types, parameters, identity, fields,
     tile_counts, kept_size, outer_sizes, reduced_size, steps, steps_in_part,
-    PREPARE: tl.constexpr, TAKES_ACTIVE: tl.constexpr, COMBINE: tl.constexpr, FINISH: tl.constexpr,
+    PREPARE: tl.constexpr, COMBINE: tl.constexpr, FINISH: tl.constexpr,
     AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, INDEX: tl.constexpr,
     DEFERRED: tl.constexpr = False,
 ):  # fmt: skip
@@ -61,11 +61,7 @@ def _reduce(
         reduced = tl.expand_dims(place[len(place) - 1] * REDUCED + tl.arange(0, REDUCED), 1 - AXIS)
         active = (kept_2d < kept_size) & (reduced < reduced_size)
         coordinates = tile[1:LAST] + place[: len(place) - 1] + (kept_2d, reduced)
-        values = read_operands(operands, strides, types, coordinates, active)
-        if TAKES_ACTIVE:
-            values += (active,)
-        if PREPARE is not None:
-            values = (PREPARE(*values),) if FIELDS == 1 else PREPARE(*values)
+        values = apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active)
         new = ()
         for k in tl.static_range(FIELDS):
             new += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
@@ -134,12 +130,11 @@ def reduce(
     ]
 
     def run(targets: list[Array], target_strides: list[Shape], finish: JITFunction | None) -> None:
-        prepare = reduction.prepare
         launch(
             _reduce, parts * math.prod(tile_counts), targets, list(map(Strides, target_strides)),
             *inputs.arguments(strides), parameters if finish else (), list(map(tl.constexpr, reduction.identity)),
             reduction.dtypes, [parts, *tile_counts], kept[-1], outer_sizes, reduced[-1], steps, cdiv(steps, parts),
-            prepare, bool(prepare) and prepare.arg_names[-1] == "active", reduction.combine, finish,
+            reduction.prepare, reduction.combine, finish,
             AXIS=int(is_inner), **config,
         )  # fmt: skip
 

@@ -23,7 +23,9 @@ def lower_dot(context: Context, op: Op) -> None:
             last = first + height * count
             with (
                 nullcontext() if isinstance(rows, int) else code.only_if(rows > first),
-                code.counting(first, last if isinstance(rows, int) else rows.intrinsic("smin", last), height) as row,
+                code.counting(
+                    first, last if isinstance(rows, int) else rows.intrinsic("smin", last), height
+                ) as row,
             ):
                 _lower_tile(context, op, batch, [row + k for k in range(height)], column, depth)
             first = last
@@ -47,7 +49,9 @@ def _tile_heights(rows: int, tallest: int) -> list[tuple[int, int]]:
     ]
 
 
-def _lower_tile(context: Context, op: Op, batch: list[Reg], rows: list[Reg], column: Reg, live_depth: Reg | int) -> None:
+def _lower_tile(
+    context: Context, op: Op, batch: list[Reg], rows: list[Reg], column: Reg, live_depth: Reg | int
+) -> None:
     code, initial = context.code, op.operands[2]
     left, right, result = map(context.buffer, (*op.operands[:2], op.result))
     width, depth = context.panel_width(op.result), left.shape[-1]

@@ -37,8 +37,15 @@ def _annotate(region: Region, needed: dict[Value, Extents], outer: set[Value | N
             _annotate(inner, needed, defined)
         if op.name == "dot":
             last, result = len(op.result.shape) - 1, needed.get(op.result, {})
-            left, right = _nonzero_extents(op.operands[0]).get(last), _nonzero_extents(op.operands[1]).get(last - 1)
-            extents = {"rows": result.get(last - 1), "columns": result.get(last), "depth": left == right and left}
+            left, right = (
+                _nonzero_extents(op.operands[0]).get(last),
+                _nonzero_extents(op.operands[1]).get(last - 1),
+            )
+            extents = {
+                "rows": result.get(last - 1),
+                "columns": result.get(last),
+                "depth": left == right and left,
+            }
             op.attributes = op.attributes | {
                 name: extent for name, extent in extents.items() if extent and defined.issuperset(extent)
             }
@@ -55,7 +62,9 @@ def _needed_extents(body: Region) -> dict[Value, Extents]:
         for op in ops:
             for value, extents in _needs(op, needed):
                 so_far = needed.get(value, extents)
-                needed[value] = {axis: extent for axis, extent in so_far.items() if extents.get(axis) == extent}
+                needed[value] = {
+                    axis: extent for axis, extent in so_far.items() if extents.get(axis) == extent
+                }
     return needed
 
 
@@ -66,7 +75,13 @@ def _needs(op: Op, needed: dict[Value, Extents]) -> list[tuple[Value, Extents]]:
     if op.name == "for":
         loop = op.regions[0]
         slots = zip(op.operands[3:], loop.yielded, loop.arguments[1:], op.results, strict=True)
-        return [(source, needed[use]) for slot in slots for source in slot[:2] for use in slot[2:] if use in needed]
+        return [
+            (source, needed[use])
+            for slot in slots
+            for source in slot[:2]
+            for use in slot[2:]
+            if use in needed
+        ]
     is_followed = op.name in ELEMENTWISE or op.name in _RESHAPING or op.name in ("copy", "dot", "reduce")
     if not is_followed or len(op.results) != 1:
         return [(value, {}) for value in op.operands]
@@ -89,7 +104,9 @@ def _source_axis(op: Op, axis: int) -> int | None:
 
 def _seen_through(view: Op, extents: Extents) -> Extents:
     sources = {axis: _source_axis(view, axis) for axis in range(len(view.result.shape))}
-    return {axis: extents[source] for axis, source in sources.items() if source is not None and source in extents}
+    return {
+        axis: extents[source] for axis, source in sources.items() if source is not None and source in extents
+    }
 
 
 def _nonzero_extents(value: Value) -> Extents:

@@ -14,10 +14,16 @@ from .matmul import matmul
 
 
 @op("_grouped_mm", dtypes=FLOATS)
-def grouped_mm(a: Array, b: Array, ends: Array | None, bias: Array | None, out_dtype: torch.dtype | None) -> Array:
+def grouped_mm(
+    a: Array, b: Array, ends: Array | None, bias: Array | None, out_dtype: torch.dtype | None
+) -> Array:
     """An operand of two dimensions is cut into groups at `ends`, which are read on the host."""
     require(bias is None and out_dtype in (None, a.dtype) and a.dtype == b.dtype != torch.float64)
-    require({a.ndim, b.ndim} <= {2, 3} and a.shape[-1] == b.shape[-2] and (ends is None) == (a.ndim == b.ndim == 3))
+    require(
+        {a.ndim, b.ndim} <= {2, 3}
+        and a.shape[-1] == b.shape[-2]
+        and (ends is None) == (a.ndim == b.ndim == 3)
+    )
     require(all(_is_aligned(each) for each in (a, b)))
     if ends is None:
         require(a.shape[0] == b.shape[0])

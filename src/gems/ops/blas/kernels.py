@@ -30,18 +30,29 @@ def tiled_product(
 ):  # fmt: skip
     """The inner dimension may be cut into `parts`, each of which has its own matrix in `out`."""
     down, across = tl.cdiv(m, tile_m), tl.cdiv(n, tile_n)
-    matrix, tile = unravel(tl.program_id(0).to(INDEX), (None, down * across))
-    group, place = unravel(tile, (None, GROUP * across))
-    column_tile, row_in_group = unravel(place, (None, tl.minimum(down - group * GROUP, GROUP)))
+    matrix, tile = unravel(tl.program_id(0).to(INDEX), (1, down * across))
+    group, place = unravel(tile, (1, GROUP * across))
+    column_tile, row_in_group = unravel(place, (1, tl.minimum(down - group * GROUP, GROUP)))
     first_row, first_column = (group * GROUP + row_in_group) * tile_m, column_tile * tile_n
     rows = (first_row + tl.arange(0, BLOCK_M))[:, None]
     columns = (first_column + tl.arange(0, BLOCK_N))[None, :]
-    in_rows, in_columns = rows < tl.minimum(m, first_row + tile_m), columns < tl.minimum(n, first_column + tile_n)
+    in_rows, in_columns = (
+        rows < tl.minimum(m, first_row + tile_m),
+        columns < tl.minimum(n, first_column + tile_n),
+    )
 
     batch, first = matrix // parts, matrix % parts * part_k
     depth, inner = tl.minimum(k - first, part_k), tl.arange(0, BLOCK_K).to(INDEX)
-    a_ptrs = a_ptr + (batch * a_strides[0] + first * a_strides[2]) + (rows * a_strides[1] + inner[None, :] * a_strides[2])
-    b_ptrs = b_ptr + (batch * b_strides[0] + first * b_strides[1]) + (inner[:, None] * b_strides[1] + columns * b_strides[2])
+    a_ptrs = (
+        a_ptr
+        + (batch * a_strides[0] + first * a_strides[2])
+        + (rows * a_strides[1] + inner[None, :] * a_strides[2])
+    )
+    b_ptrs = (
+        b_ptr
+        + (batch * b_strides[0] + first * b_strides[1])
+        + (inner[:, None] * b_strides[1] + columns * b_strides[2])
+    )
     total = tl.zeros((BLOCK_M, BLOCK_N), TOTAL)
     for done in range(0, depth, BLOCK_K):
         in_depth = inner < depth - done
@@ -62,7 +73,7 @@ def row_product(
     DEFERRED: tl.constexpr = False,
 ):  # fmt: skip
     """One row of `a` at a time, where there are too few to fill a tile. It streams `b` as it lies in memory."""
-    matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (None, tl.cdiv(n, BLOCK_N), m))
+    matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(n, BLOCK_N), m))
     columns = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
     columns_2d = tl.expand_dims(columns, K_AXIS)
     batch, first = matrix // parts, matrix % parts * part_k
@@ -77,9 +88,23 @@ def row_product(
     for start in range(first, end, BLOCK_K):
         inner = tl.expand_dims(start + tl.arange(0, BLOCK_K), 1 - K_AXIS)
         a = convert(tl.load(a_ptr + inner * a_strides[2], inner < end, 0), TOTAL)
-        b = tl.load(b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], (inner < end) & (columns_2d < n), 0)
+        b = tl.load(
+            b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], (inner < end) & (columns_2d < n), 0
+        )
         products = a * convert(b, TOTAL)
         total += products if DEFERRED else tl.sum(products, K_AXIS)
     if DEFERRED:
         total = tl.sum(total, K_AXIS)
-    _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, row, columns, columns < n)
+    _finish(
+        total,
+        out_ptr,
+        out_strides,
+        addend_ptr,
+        addend_strides,
+        alpha,
+        beta,
+        matrix,
+        row,
+        columns,
+        columns < n,
+    )

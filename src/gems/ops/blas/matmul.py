@@ -41,12 +41,21 @@ def matmul(
     return out
 
 
-def _multiply(out: Array, a: Array, b: Array, addend: Array | None, alpha: Scalar, beta: Scalar, precision: str) -> None:
+def _multiply(
+    out: Array, a: Array, b: Array, addend: Array | None, alpha: Scalar, beta: Scalar, precision: str
+) -> None:
     (batch, m, n), k = out.shape, a.shape[2]
     total = opmath(a.dtype) if a.dtype in FLOATS else torch.int64
     config = _config(a, b, precision)
     if config.pop("transposed", False) or (n == 1 and m > 1):
-        out, a, b, addend, m, n = out.transpose(), b.transpose(), a.transpose(), addend and addend.transpose(), n, m
+        out, a, b, addend, m, n = (
+            out.transpose(),
+            b.transpose(),
+            a.transpose(),
+            addend and addend.transpose(),
+            n,
+            m,
+        )
         config = _config(a, b, precision)
         config.pop("transposed", None)
 
@@ -68,7 +77,9 @@ def _multiply(out: Array, a: Array, b: Array, addend: Array | None, alpha: Scala
         grid = batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1])
         launch(tiled_product, grid, *operands, *tile, part_k, parts, total, precision, **config)
     else:
-        launch(row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)), **config)
+        launch(
+            row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)), **config
+        )
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)

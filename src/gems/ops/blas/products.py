@@ -52,7 +52,9 @@ def addbmm(addend: Array, a: Array, b: Array, *, beta: Scalar, alpha: Scalar) ->
     """The batch joins the inner dimension."""
     require(a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] and a.shape[2] == b.shape[1])
     (batch, m, k), n = a.shape, b.shape[2]
-    return addmm(addend, reshape(a.transpose(0, 1), m, batch * k), reshape(b, batch * k, n), beta=beta, alpha=alpha)
+    return addmm(
+        addend, reshape(a.transpose(0, 1), m, batch * k), reshape(b, batch * k, n), beta=beta, alpha=alpha
+    )
 
 
 @op("mv", dtypes=NUMERIC)
@@ -82,8 +84,15 @@ def _outer_added(addend, x, y, beta, alpha):
 def addr(addend: Array, x: Array, y: Array, *, beta: Scalar, alpha: Scalar) -> Array:
     require(x.ndim == y.ndim == 1)
     operands = [addend.expand((*x.shape, *y.shape)), x.unsqueeze(1), y]
-    expression = Expression(_outer_added, Rule(NUMERIC), operands, [number(beta) if beta else None, number(alpha)])
-    require(all(type(each) is int or (type(each) is float and expression.common in FLOATS) for each in (beta, alpha)))
+    expression = Expression(
+        _outer_added, Rule(NUMERIC), operands, [number(beta) if beta else None, number(alpha)]
+    )
+    require(
+        all(
+            type(each) is int or (type(each) is float and expression.common in FLOATS)
+            for each in (beta, alpha)
+        )
+    )
     return expression.new()
 
 
