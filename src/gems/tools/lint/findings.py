@@ -39,7 +39,8 @@ def lint(text: str, path: str, book: Rulebook) -> list[Finding]:
         raise FileError(path, "the code is nested too deeply to analyse") from None
 
     lines = [*text.split("\n"), ""]
-    places, findings = set(), {}
+    places = set()
+    findings: dict[tuple[int, str], Finding] = {}
     for rule, line, column, detail in matches:
         if (line, column) not in places:
             places.add((line, column))

@@ -57,7 +57,8 @@ class Rulebook:
         return [rule for rule in self.rules.values() if rule.severity != "off"]
 
     def explain(self, error: str) -> list[Rule]:
-        """The rules that recognise an error message."""
+        """The rules that recognise an error message, which may have a terminal's colours in it."""
+        error = re.sub(r"\x1b\[[\d;]*m", "", error)
         return [rule for rule in self.active if any(re.search(pattern, error) for pattern in rule.errors)]
 
 
