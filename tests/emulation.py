@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 from gems.backends import selection
 from gems.backends.cpu import CPU
 from gems.backends.cpu.launcher import NativeLauncher
-from gems.backends.launching import compile_for
+from gems.backends.launching import EXACT, run_stages
 
 # The vendor, Triton's target, and the bytes of shared memory that a program may use.
 GPUS = {
@@ -25,7 +25,8 @@ class CrossCompilingLauncher(NativeLauncher):
 
     def statement(self, launch, bind):
         if (key := launch.key(uses_alignment=False)) not in self.compiled:
-            shared = compile_for(self.target, launch).metadata.shared
+            _, facts = run_stages(launch.source(uses_alignment=True), self.target, EXACT | launch.options)
+            shared = facts["shared"]
             assert shared <= self.shared_bytes, (
                 f"{launch.kernel.__name__} needs {shared} bytes of shared memory"
             )

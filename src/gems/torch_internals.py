@@ -25,10 +25,6 @@ def allocator(device_type: str) -> Callable[..., torch.Tensor]:
     )
 
 
-def current_cuda_device() -> Callable[[], int]:
-    return _C._cuda_getDevice
-
-
 def current_cuda_stream() -> Callable[[int], int]:
     """Takes a device's index, and returns the stream's handle."""
     return _C._cuda_getCurrentRawStream

@@ -1,18 +1,24 @@
 """What a plan asks of a vendor's launcher, and the launcher that every Triton has."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import triton
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 Grid = tuple[int, int, int]
 Bind = Callable[[object], str]  # Gives an object a name in the plan's code.
+
+# Assertions stay, as in torch's own kernels, and so do subnormals.
+EXACT = {"debug": True, "sanitize_overflow": False, "enable_reflect_ftz": False, "enable_fp_fusion": True}
 
 
 class Value(NamedTuple):
@@ -44,6 +50,18 @@ def _map_leaves(function: Callable[[Value | Constant], Any], argument: Any) -> A
     return tuple(_map_leaves(function, item) for item in argument)
 
 
+@cache
+def _builtins_digest() -> str:
+    """Triton's key for a kernel leaves out the functions written in plain Python that it calls."""
+    package = Path(__file__).parents[1]
+    paths = [
+        package / "kernel/libdevice.py",
+        package / "kernel/blocks.py",
+        *package.glob("compiler/frontend/libdevice/*.py"),
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: JITFunction
@@ -64,7 +82,7 @@ class Launch:
                 return leaf.type + "/16" * (uses_alignment and leaf.is_multiple_of_16)
             return leaf.value.cache_key if isinstance(leaf.value, JITFunction) else repr(leaf.value)
 
-        return f"{self.kernel.cache_key} {_map_leaves(describe, self.arguments)}"
+        return f"{_builtins_digest()} {self.kernel.cache_key} {_map_leaves(describe, self.arguments)}"
 
     def source(self, uses_alignment: bool) -> ASTSource:
         types = _map_leaves(lambda leaf: getattr(leaf, "type", "constexpr"), self.arguments)
@@ -101,7 +119,9 @@ class CompiledLauncher:
         """For the current device."""
         key = (launch.key(uses_alignment=True), repr(launch.options), driver.active.get_current_device())
         if key not in self._compiled:
-            self._compiled[key] = compile_for(driver.active.get_current_target(), launch)
+            self._compiled[key] = triton.compile(
+                launch.source(uses_alignment=True), options=EXACT | launch.options
+            )
         return self._compiled[key]
 
     def statement(self, launch: Launch, bind: Bind) -> str:
@@ -109,8 +129,17 @@ class CompiledLauncher:
         return f"{bind(self.compile(launch)[launch.grid])}({arguments})"
 
 
-def compile_for(target: GPUTarget, launch: Launch) -> Any:
-    """Needs no device."""
-    # Assertions stay, as in torch's kernels; subnormals stay.
-    exact = {"debug": True, "sanitize_overflow": False, "enable_reflect_ftz": False, "enable_fp_fusion": True}
-    return triton.compile(launch.source(uses_alignment=True), target, exact | launch.options)
+def run_stages(source: ASTSource, target: GPUTarget, options: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """`triton.compile` without Triton's cache: the binary and its metadata. Needs no device."""
+    backend, context = make_backend(target), ir.context()
+    parsed = backend.parse_options(options)
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, parsed, source.language)
+    helpers = backend.get_codegen_implementation(parsed)
+    module = source.make_ir(target, parsed, helpers, backend.get_module_map(), context)
+    metadata = {"target": target, **vars(parsed)}
+    for stage in stages.values():
+        module = stage(module, metadata)
+    return module, metadata

@@ -87,7 +87,8 @@ def make_entry(
     names: dict[str, Any] = {
         "name": operator.name, "plans": plans, "prepare": prepare, "fall_back": fall_back, "observers": observers,
         "Stale": Stale, "Declined": Declined, "KernelAssertionError": KernelAssertionError, "PLAIN": PLAIN_TENSORS,
-        "defaults": operator.defaults, "is_lazy": torch_internals.is_lazy, "Tensor": torch.Tensor,
+        "defaults": operator.defaults, "is_lazy": torch_internals.is_lazy, 
+        "device_module": torch.get_device_module(backend.device_type),
     }  # fmt: skip
     exec(compile(_source(operator, backend), f"<gems {operator.name}>", "exec"), names)
     torch_internals.hide_from_dynamo(names["entry"].__code__)
@@ -105,7 +106,7 @@ def _source(operator: Operator, backend: Backend) -> str:
         values.append(variable)
         key.append(_key_part(operator, backend, argument, variable))
     if not backend.is_cpu and not any("Tensor" in type_of(argument) for argument in operator.arguments):
-        key.append(f"__import__('torch').get_device_module({backend.device_type!r}).current_device()")
+        key.append("device_module.current_device()")
     return _TEMPLATE.format(
         parameters=", ".join(parameters), values=", ".join(values), key=", ".join(key) + ","
     )

@@ -67,18 +67,18 @@ class Planning:
         require(is_dynamic or value is None or "Tensor" not in type_of(argument), "number for a tensor")
         return value
 
-    def _array(self, tensor: torch.Tensor, source: str, is_written: bool) -> Array:
+    def _array(self, tensor: torch.Tensor, source: str, writes: bool) -> Array:
         require(type(tensor) in PLAIN_TENSORS, "tensor subclass")
         require(not torch_internals.is_lazy(tensor), "negative view or zero tensor")
         require(not (torch_internals.HAS_NAMED_TENSORS and tensor.has_names()), "named tensor")  # type: ignore[attr-defined]
         plan, is_foreign = self.plan, tensor.device != self.plan.device
-        require(not is_foreign or (tensor.is_cpu and not is_written), "tensors on several devices")
+        require(not is_foreign or (tensor.is_cpu and not writes), "tensors on several devices")
         name = source.replace("[", "_").replace("]", "")
         if name != source:
             plan.guards.append(f"{name} = {source}")
         buffer = Buffer(name, True, plan.backend.is_cpu or tensor.data_ptr() % 16 == 0, is_foreign)
         array = plan.add_buffer(buffer, tensor.shape, tensor.stride(), tensor.dtype)
-        if is_written:
+        if writes:
             require(not array.may_overlap_itself, "overlapping output")
             self.written.append(buffer)
         return array
@@ -168,11 +168,11 @@ def _device_of(backend: Backend, values: Sequence[Any]) -> torch.device:
 def _any_overlap(spans: list[tuple[int, tuple[int, bool]]]) -> bool:
     """Each span has a start, a size and whether it is written."""
     end_of_any = end_of_written = 0
-    for start, (size, is_written) in sorted(spans):
-        if size and start < (end_of_any if is_written else end_of_written):
+    for start, (size, writes) in sorted(spans):
+        if size and start < (end_of_any if writes else end_of_written):
             return True
         end_of_any = max(end_of_any, start + size)
-        end_of_written = max(end_of_written, (start + size) * is_written)
+        end_of_written = max(end_of_written, (start + size) * writes)
     return False
 
 

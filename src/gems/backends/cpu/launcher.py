@@ -1,9 +1,5 @@
 """Launches kernels through gems' own CPU compiler: one native call each."""
 
-import hashlib
-from functools import cache
-from pathlib import Path
-
 from ...compiler.frontend.direct import compile_kernel
 from ...compiler.runtime import Kernel
 from ..launching import Bind, Launch
@@ -16,7 +12,7 @@ class NativeLauncher:
     def statement(self, launch: Launch, bind: Bind) -> str:
         key = launch.key(uses_alignment=False)
         if key not in self.kernels:
-            self.kernels[key] = compile_kernel(launch.source(uses_alignment=False), f"{_shim_digest()} {key}")
+            self.kernels[key] = compile_kernel(launch.source(uses_alignment=False), key)
         kernel = self.kernels[key]
         if kernel.is_checked:
             sources = ", ".join(value.source for value in launch.values)
@@ -25,9 +21,3 @@ class NativeLauncher:
         arguments = ", ".join([bind(kernel.header(launch.grid)), *(value.source for value in launch.values)])
         run = f"{bind(kernel.run)}({bind(kernel.pack)}({arguments}))"
         return f"if status := {run}: {bind(kernel.fail)}(status, {bind(launch.grid)})"
-
-
-@cache
-def _shim_digest() -> str:
-    """Triton's key for a kernel leaves out the built-in functions that it calls."""
-    return hashlib.sha256((Path(__file__).parents[2] / "kernel" / "libdevice.py").read_bytes()).hexdigest()

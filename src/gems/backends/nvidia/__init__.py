@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from ..backend import GPU_TABLES, Backend
+from ..launching import Launcher
 
 
 def _is_present() -> bool:
@@ -15,6 +16,12 @@ def _features() -> frozenset[str]:
     return frozenset({"sm_{}{}".format(*torch.cuda.get_device_capability())})
 
 
+def _launcher() -> Launcher:
+    from .launcher import DriverLauncher
+
+    return DriverLauncher()
+
+
 NVIDIA = Backend(
     name="nvidia",
     device_type="cuda",
@@ -22,5 +29,6 @@ NVIDIA = Backend(
     is_present=_is_present,
     tables=(Path(__file__).parent, GPU_TABLES),
     features=_features,
+    launcher=_launcher,
     workers=lambda: torch.cuda.get_device_properties().multi_processor_count,
 )

@@ -1,0 +1,112 @@
+"""Calls that gems cannot serve exactly give torch's result or torch's error."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+
+import gems
+from gems.kernel import entry, plan
+from tests.support import DEVICE, check, check_raises, make
+
+pytestmark = pytest.mark.quick
+
+
+def reasons(function, overload):
+    """Why `overload` fell back, given that the result is stock's."""
+    expected = function()
+    with gems.use_gems(force=True), gems.record() as calls:
+        actual = function()
+    torch.testing.assert_close(actual, expected)
+    return [reason for name, reason in calls.fallbacks if name == overload]
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def test_unsupported_dtypes():
+    x = make(5)
+    assert reasons(lambda: x.to(torch.complex64) + 2, "add.Tensor") == ["dtype complex64"]
+    assert reasons(lambda: x * 1j, "mul.Tensor") == ["dtype complex"]
+
+
+def test_a_number_keeps_its_place_in_promotion_when_it_falls_back():
+    x = make(5, dtype=torch.uint8)
+    assert reasons(lambda: x + 300, "add.Tensor") == ["number out of range"]
+
+
+def test_subclass():
+    x = make(5).as_subclass(Tagged)
+    assert reasons(lambda: x + x, "add.Tensor") == ["tensor subclass"]
+
+
+def test_negative_view_after_a_plain_tensor_of_the_same_layout():
+    x = make(5)
+    assert reasons(x.clone, "clone.default") == []
+    assert reasons(x._neg_view().clone, "clone.default") == ["negative view or zero tensor"]
+
+
+def test_overlapping_output():
+    check_raises(lambda x: x[1:].add_(x[:-1]), make(9))
+    check_raises(lambda x: x.expand(3, 9).add_(1), make(9))
+    check(lambda x: x.mul_(x), make(9), served="mul_.Tensor")
+    check(lambda x: x[:4].add_(x[4:8]), make(9), served="add_.Tensor")
+
+
+def test_out_is_resized_only_when_empty():
+    check(lambda x, out: torch.add(x, x, out=out), make(3, 4).t(), make(0), served="add.out")
+    x, out = make(3), make(5)
+    with gems.use_gems(force=True), pytest.warns(UserWarning, match="resized"):
+        torch.add(x, x, out=out)
+    assert torch.equal(out, x + x)
+
+
+def test_plans_follow_the_default_dtype():
+    x = make(5, dtype=torch.int64)
+    try:
+        for dtype in (torch.float64, torch.float32):
+            torch.set_default_dtype(dtype)
+            assert check(torch.mul, x, 0.5, served="mul.Tensor").dtype == dtype
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_kernel_that_fails_to_build_falls_back_with_one_warning(monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("no compiler today")
+
+    monkeypatch.setattr(plan.launcher_of(gems.backends.selection.selected_backend()), "statement", fail)
+    monkeypatch.setattr(entry, "_warned", set())
+    entry.forget_plans()
+    x = make(11)
+    with pytest.warns(gems.KernelWarning, match="no compiler today") as warned:
+        assert reasons(lambda: (x * x, x[1:] * x[1:]), "mul.Tensor") == ["kernel failed to compile"]
+    entry.forget_plans()
+    assert len(warned) == 1
+
+
+def test_a_plan_keeps_no_tensor_alive():
+    x = torch.ones(13, 3, device=DEVICE)
+    with gems.use_gems(force=True), gems.record() as calls:
+        tensors = [weakref.ref(x), weakref.ref(x + 2)]
+        del x
+        gc.collect()
+    assert calls.handled["add.Tensor"] == 1
+    assert [tensor() for tensor in tensors] == [None, None]
+
+
+def test_autocast_and_autograd():
+    def loss(x, weight):
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            return (x @ weight).sum(dtype=torch.float32)
+
+    check(
+        loss,
+        make(8, 8, low=-1, high=1),
+        make(8, 8, low=-1, high=1),
+        served="mm.default",
+        grad=True,
+        rules={"values": False},
+    )

@@ -1,0 +1,111 @@
+import threading
+
+import pytest
+import torch
+
+import gems
+from tests.support import make
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture(autouse=True)
+def stock_afterwards():
+    yield
+    gems.disable()
+
+
+def served(function):
+    with gems.record() as calls:
+        function()
+    return dict(calls.handled)
+
+
+def test_enable_and_disable():
+    x = make(4)
+    gems.enable(force=True)
+    gems.enable(force=True)
+    assert served(lambda: x + x) == {"add.Tensor": 1}
+    gems.disable()
+    assert served(lambda: x + x) == {}
+    assert gems.registered_ops() == []
+
+
+def test_an_op_name_selects_all_its_forms():
+    gems.enable(only=["add", "aten::mm.default"], unused="add.out", force=True)
+    assert {"add.Tensor", "add_.Tensor", "mm.default"} <= set(gems.registered_ops())
+    assert not {"add.out", "mm.out", "addmm.default"} & set(gems.registered_ops())
+
+
+def test_an_unknown_name_raises_with_near_matches_and_changes_nothing():
+    gems.enable(only=["mm"], force=True)
+    before = gems.registered_ops()
+    with pytest.raises(ValueError, match=r"no op 'adddmm'; did you mean addmm"):
+        gems.enable(unused=["adddmm"])
+    with pytest.raises(TypeError, match="string"):
+        gems.enable(only=[torch.add])
+    assert gems.registered_ops() == before
+
+
+def test_use_gems_nests_and_restores_on_error():
+    with gems.use_gems(only=["add.Tensor"], force=True):
+        with pytest.raises(KeyError), gems.use_gems(only=["mul.Tensor"], force=True):
+            assert gems.registered_ops() == ["mul.Tensor"]
+            raise KeyError
+        assert gems.registered_ops() == ["add.Tensor"]
+    assert gems.registered_ops() == []
+
+
+def test_records_nest():
+    x = make(4)
+    with gems.use_gems(force=True), gems.record() as outer:
+        x + x
+        with gems.record() as inner:
+            x * x
+    assert (dict(outer.handled), dict(inner.handled)) == (
+        {"add.Tensor": 1, "mul.Tensor": 1},
+        {"mul.Tensor": 1},
+    )
+
+
+def test_force_from_the_environment(monkeypatch):
+    gems.enable(force=True)
+    forced = gems.registered_ops()
+    monkeypatch.setenv("GEMS_FORCE", "1")
+    gems.enable()
+    assert gems.registered_ops() == forced
+    monkeypatch.setenv("GEMS_FORCE", "maybe")
+    with pytest.raises(ValueError, match="GEMS_FORCE"):
+        gems.enable()
+
+
+def test_an_absent_device_is_refused():
+    with pytest.raises(ValueError, match="no device 'npu'"):
+        gems.enable(devices=["npu"])
+
+
+def test_switching_while_other_threads_compute():
+    x, done, wrong = make(300), threading.Event(), []
+    expected = x + x
+
+    def compute():
+        while not done.is_set():
+            try:
+                assert torch.equal(x + x, expected)
+            except Exception as error:
+                wrong.append(error)
+
+    threads = [threading.Thread(target=compute) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    try:
+        with gems.record() as calls:
+            for _ in range(150):
+                with gems.use_gems(only=["add.Tensor"], force=True):
+                    x + x
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert not wrong
+    assert calls.handled["add.Tensor"] >= 150
