@@ -98,15 +98,10 @@ def test_a_plan_keeps_no_tensor_alive():
 
 
 def test_autocast_and_autograd():
-    def loss(x, weight):
+    def product(x, weight):
         with torch.autocast(DEVICE.type, torch.bfloat16):
-            return (x @ weight).sum(dtype=torch.float32)
+            return x @ weight
 
-    check(
-        loss,
-        make(8, 8, low=-1, high=1),
-        make(8, 8, low=-1, high=1),
-        served="mm.default",
-        grad=True,
-        rules={"values": False},
-    )
+    x, weight = make(8, 8, low=-4, high=4).round(), make(8, 8, low=-4, high=4).round()
+    assert check(product, x, weight, served="mm.default", exact=True).dtype == torch.bfloat16
+    check(product, x, weight, served="mm.default", grad=True)

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -29,6 +30,7 @@ class _Registration(NamedTuple):
 
 _lock = threading.RLock()
 _registered: dict[_Registration, torch.library.Library] = {}
+_retired: deque[object] = deque(maxlen=20_000)
 
 
 def enable(only: Names = None, unused: Names = None, *, force: bool = False, devices: Devices = None) -> None:
@@ -93,13 +95,20 @@ def _switch_to(wanted: set[_Registration]) -> None:
     with _lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Warning only once for all operators")
         for registration in _registered.keys() - wanted:
-            torch_internals.unregister(_registered.pop(registration))
+            _retire(registration)
         for registration in wanted - _registered.keys():
             backend, name, _ = registration
             entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
             overload = operators_of(backend)[name].overload
             library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
             _registered[registration] = library
+
+
+def _retire(registration: _Registration) -> None:
+    """Another thread may be in the kernel, waiting for the GIL, and torch would free it under that thread."""
+    backend, name, _ = registration
+    _retired.append(torch.library.get_kernel(operators_of(backend)[name].overload, backend.dispatch_key))
+    torch_internals.unregister(_registered.pop(registration))
 
 
 @cache
