@@ -71,7 +71,8 @@ OTHERS = {
     2: {
         "copysign": np.copysign, "nextafter": lambda x, y: y if x == y else np.nextafter(x, y),
         "fmod": np.fmod, "remainder": _remainder, "fdim": lambda x, y: 0 if x <= y else x - y,
-        "div_rn": lambda x, y: arithmetic("div", "rn", x, y), "div_rz": lambda x, y: arithmetic("div", "rz", x, y),
+        "div_rn": lambda x, y: arithmetic("div", "rn", x, y),
+        "div_rz": lambda x, y: arithmetic("div", "rz", x, y),
     },
     3: {"fma": lambda *point: arithmetic("fma", "rn", *point)},
 }  # fmt: skip

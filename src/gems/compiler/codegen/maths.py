@@ -1,4 +1,4 @@
-"""The hot fp32 functions, inline. Polynomials are minimax fits or Taylor's; docs/libdevice.md gives the errors."""
+"""The hot fp32 functions, inline, from minimax fits and Taylor series. docs/libdevice.md has the errors."""
 
 import math
 from collections.abc import Callable, Sequence

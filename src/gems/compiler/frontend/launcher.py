@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from ..pipeline import build
 from ..runtime import Kernel
@@ -26,30 +26,28 @@ class Program:
 
     def bind(self, slots: list[Any]) -> Kernel:
         """Replaces the pointers among `slots` by addresses, and picks the version that is right for them."""
-        spans = {}
+        starts, ends = slots.copy(), slots.copy()  # The memory that each pointer may reach.
         for k in self.pointers:
-            slots[k], spans[k] = self._locate(slots[k])
+            pointer = slots[k]
+            if isinstance(pointer, Tensor) and pointer.is_cpu:
+                storage = pointer.untyped_storage()
+                slots[k], starts[k] = pointer.data_ptr(), storage.data_ptr()
+                ends[k] = starts[k] + storage.nbytes()
+            else:
+                slots[k], starts[k], ends[k] = self._address(pointer), 0, 1 << 64
         for a, b in self.hazards:
-            if spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]:
+            if starts[a] < ends[b] and starts[b] < ends[a]:
                 return self.overlapping
         return self.separate
 
-    def _locate(self, pointer: Any) -> tuple[int, tuple[int, int]]:
-        """An address, and the memory that a kernel may reach from it: all of it, for a bare address."""
-        # `triton.reinterpret` wraps its tensor.
-        tensor = pointer if isinstance(pointer, torch.Tensor) else getattr(pointer, "base", None)
-        if isinstance(tensor, torch.Tensor):
-            if not tensor.is_cpu:
-                name = self.separate.binary.name
-                raise ValueError(
-                    f"{name} is being launched on the CPU, but was given a tensor on {tensor.device}"
-                )
-            storage = tensor.untyped_storage()
-            start = storage.data_ptr()
-            return pointer.data_ptr(), (start, start + storage.nbytes())
-        if pointer is None:
-            return 0, (0, 0)
-        return pointer if isinstance(pointer, int) else pointer.data_ptr(), (0, 1 << 64)
+    def _address(self, pointer: Any) -> int:
+        """Of None, a bare address, or whatever has a `data_ptr`, as `triton.reinterpret`'s result does."""
+        if pointer is None or isinstance(pointer, int):
+            return pointer or 0
+        if (device := getattr(pointer, "device", None)) is not None and device.type != "cpu":
+            name = self.separate.binary.name
+            raise ValueError(f"{name} is being launched on the CPU, but was given a tensor on {device}")
+        return int(pointer.data_ptr())
 
 
 class CPULauncher:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from triton.compiler import CompiledKernel
@@ -64,13 +64,24 @@ def _other_driver(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return CPU_DRIVER if is_on_cpu and not all(tensor.is_pinned() for tensor in tensors) else None
 
 
+@cache
+def _shortcut() -> Callable[..., Any]:
+    from .shortcut import launch  # It imports torch.
+
+    return launch
+
+
 def _route_launches(run: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(run)
-    def routed(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def routed(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if type(driver._active) is type(driver._default) is CPUDriver and not warmup:
+            return _shortcut()(self, run, grid, args, kwargs)
         if (other := _other_driver(args, kwargs)) is None:
-            return run(self, *args, **kwargs)
+            return run(self, *args, grid=grid, warmup=warmup, **kwargs)
         with using(other):
-            kernel = run(self, *args, **kwargs)
+            if other is CPU_DRIVER and not warmup:
+                return _shortcut()(self, run, grid, args, kwargs)
+            kernel = run(self, *args, grid=grid, warmup=warmup, **kwargs)
             if isinstance(kernel, CompiledKernel):
                 kernel._init_handles()  # After a mere warm-up, the wrong driver would do it later.
             return kernel

@@ -1,4 +1,4 @@
-"""Special functions in plain Triton, for a CPU and for any vendor that lacks one. All are computed in fp64."""
+"""Special functions in plain Triton, for a CPU and for any vendor that lacks one. They work in fp64."""
 
 import triton
 import triton.language as tl
@@ -34,7 +34,7 @@ def erfcx(argument):
 def _invert_erf(p, q, STEPS: tl.constexpr):
     """The y >= 0 with erf(y) = p and erfc(y) = q, by Newton's method from Winitzki's estimate.
 
-    The smaller of p and q is the one trusted. The tail is solved in logarithms, where it is nearly a parabola.
+    The smaller of p and q is trusted. The tail is solved in logarithms, where it is nearly a parabola.
     """
     log_q = libdevice.log(q)
     log_gap = log_q + libdevice.log1p(p)
