@@ -8,6 +8,8 @@ from torch import nn
 import gems  # noqa: F401
 from gems.compiler.frontend.launcher import CPULauncher
 
+OPTIONS = {"cpu_backend": "triton"}
+
 
 class Block(nn.Module):
     def __init__(self, width=32, heads=4):
@@ -34,7 +36,7 @@ def launches(monkeypatch, tmp_path):
     monkeypatch.setattr(CPULauncher, "__call__", lambda *arguments: seen.append(launch(*arguments)))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     # The last setting spares Inductor from probing the C++ compiler, which takes many seconds.
-    with config.patch({"cpu_backend": "triton", "compile_threads": 1, "cpp.vec_isa_ok": False}):
+    with config.patch({"compile_threads": 1, "cpp.vec_isa_ok": False}):
         yield seen
     torch.compiler.reset()
 
@@ -45,7 +47,7 @@ def test_a_transformer_block_forward_and_backward(launches):
     leaves = [x, *block.parameters()]
     expected = block(x)
 
-    actual = torch.compile(block, fullgraph=True)(x)
+    actual = torch.compile(block, fullgraph=True, options=OPTIONS)(x)
     forward_launches = len(launches)
     gradients = torch.autograd.grad(actual, leaves, gradient)
 
@@ -68,7 +70,7 @@ def test_compile_workers_find_the_back_end(launches, monkeypatch):
         try:
             async_compile.AsyncCompile.wait_pool_ready()
             monkeypatch.setattr("gems.compiler.frontend.compiler.simplify", compile_here)
-            torch.testing.assert_close(torch.compile(function)(x), function(x))
+            torch.testing.assert_close(torch.compile(function, options=OPTIONS)(x), function(x))
         finally:
             async_compile.shutdown_compile_workers()
     assert launches

@@ -61,7 +61,15 @@ def test_keywords_defaults_and_constexprs(out):
 
 
 def test_the_grid_may_change(out):
-    for grid, expected in [((1,), 5), ((1,), 5), ((0,), 0), ((0,), 0), ([2], 12), ((3, 0), 0), ((3, 2, 1), 21)]:
+    for grid, expected in [
+        ((1,), 5),
+        ((1,), 5),
+        ((0,), 0),
+        ((0,), 0),
+        ([2], 12),
+        ((3, 0), 0),
+        ((3, 2, 1), 21),
+    ]:
         fill[grid](out.zero_(), 5)
         assert out.sum() == expected
 
@@ -94,7 +102,9 @@ def test_bad_calls_get_the_usual_errors(out, monkeypatch):
 def test_hooks_added_later_are_called(out, monkeypatch):
     seen = []
     with monkeypatch.context() as patch:
-        patch.setattr(knobs.runtime.launch_enter_hook, "calls", [lambda data: seen.append(data.get()["name"])])
+        patch.setattr(
+            knobs.runtime.launch_enter_hook, "calls", [lambda data: seen.append(data.get()["name"])]
+        )
         fill[(3,)](out, 5)
     monkeypatch.setattr(fill, "pre_run_hooks", [lambda *args, **kwargs: seen.append(args[1])])
     fill[(3,)](out, 5)

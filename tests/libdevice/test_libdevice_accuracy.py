@@ -35,7 +35,7 @@ def test_error_is_within_the_documented_bound(name, precision, mode):
 
 
 @pytest.mark.parametrize(
-    "name", ["sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf"]
+    "name", ["sin", "cos", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "erfinv"]
 )
 def test_inline_functions_across_all_of_fp32(name, mode):
     """fp64 is exact enough to be the reference here, which allows a million points."""
@@ -43,7 +43,7 @@ def test_inline_functions_across_all_of_fp32(name, mode):
     x = np.arange(0, 1 << 32, step, dtype=np.uint32).view(np.float32)
     (actual,) = run([name], [x])
     with np.errstate(all="ignore"):
-        exact = (special.erf if name == "erf" else getattr(np, name))(x.astype(np.float64))
+        exact = getattr(special if "erf" in name else np, name)(x.astype(np.float64))
         nearest = exact.astype(np.float32)
         is_finite = np.isfinite(nearest)
         ulps = np.abs(actual - exact)[is_finite] / np.spacing(np.abs(nearest[is_finite]).clip(max=3e38))

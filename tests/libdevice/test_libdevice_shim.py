@@ -122,9 +122,14 @@ def test_python_numbers_keep_their_digits_and_sign():
     assert out.tolist() == [0.1, 0.025, -1, -4, 1, 16, 1, 2]
 
 
-@pytest.mark.parametrize("precision", FLOATS)
 @pytest.mark.parametrize(
-    "target", [GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)], ids=["cuda", "hip"]
+    ("target", "precision"),
+    [
+        pytest.param(GPUTarget("cuda", 90, 32), "fp32", id="cuda-fp32"),
+        pytest.param(GPUTarget("cuda", 90, 32), "fp64", id="cuda-fp64", marks=pytest.mark.full),
+        pytest.param(GPUTarget("hip", "gfx942", 64), "fp32", id="hip-fp32", marks=pytest.mark.full),
+        pytest.param(GPUTarget("hip", "gfx942", 64), "fp64", id="hip-fp64"),
+    ],
 )
 def test_every_function_compiles_for_gpus(target, precision):
     assembly = ""

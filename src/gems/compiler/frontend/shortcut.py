@@ -6,7 +6,6 @@ of each kind goes Triton's way, and leaves behind a few straight lines of Python
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -15,29 +14,35 @@ from triton import knobs
 from triton.compiler import CompiledKernel
 
 _MOST_SHORTCUTS = 16  # To a kernel. They are tried in turn.
+_MOST_GRIDS = 256
 _knobs = knobs.runtime
 
 # `v` are a call's values and `first` those of the first call. No text of the user's goes in.
 _SOURCE = """
 def repeat(function, grid, args, kwargs):
-    if len(args) != {positional} or [*kwargs] != keywords:
+    if len(args) != {count} or [*kwargs] != keywords:
         return None
-    [{values}] = *args, *kwargs.values(), *defaults
-    if not ({guards}) or function.debug != debug[0] or knobs.debug != debug[1]:
+    [{by_position}], [{by_keyword}] = args, kwargs.values()
+    if not ({guards}) or function.debug != own_debug or knobs.debug != global_debug:
+        return None
+    {spans}
+    if ({overlaps}) is not {overlapped}:
         return None
     if callable(grid):
         grid = grid(dict(zip(names, [{arguments}])))
-    {spans}
-    kernel = program.overlapping if {overlaps} else program.separate
-    sizes, header = lay_out(kernel, *map(index, grid))
+    sizes, header = layouts[tuple(grid)]
     if header and (status := kernel.run(kernel.pack(header, {slots}))):
         kernel.fail(status, sizes)
     return compiled
 """
-_SPAN = "storage = v{0}.untyped_storage(); start{0} = storage.data_ptr(); end{0} = start{0} + storage.nbytes()"
+_SPAN = (
+    "storage = v{0}.untyped_storage(); start{0} = storage.data_ptr(); end{0} = start{0} + storage.nbytes()"
+)
 
 
-def launch(function: Any, run: Callable[..., Any], grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def launch(
+    function: Any, run: Callable[..., Any], grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """`run` is Triton's own way."""
     if _needs_triton(function):
         return run(function, *args, grid=grid, warmup=False, **kwargs)
@@ -73,7 +78,9 @@ def _guard(k: int, value: Any, is_constant: bool) -> str | None:
     """True of the values that Triton compiles the same kernel for; None if that is not simple to tell."""
     kind, same_type = type(value), f"type(v{k}) is type{k}"
     if is_constant or (kind is int and value == 1):
-        return f"{same_type} and v{k} == first{k}" if kind in (int, float, str, tuple) else f"v{k} is first{k}"
+        return (
+            f"{same_type} and v{k} == first{k}" if kind in (int, float, str, tuple) else f"v{k} is first{k}"
+        )
     if kind in (torch.Tensor, torch.nn.Parameter):
         return f"{same_type} and v{k}.dtype is first{k} and v{k}.is_cpu"
     if kind is int:
@@ -83,9 +90,19 @@ def _guard(k: int, value: Any, is_constant: bool) -> str | None:
     return same_type if kind in (float, bool, type(None)) else None
 
 
-@lru_cache(1024)
-def _lay_out(kernel: Any, x: int, y: int = 1, z: int = 1) -> tuple[tuple[int, int, int], bytes | None]:
-    return (x, y, z), kernel.header((x, y, z)) if min(x, y, z) > 0 else None
+class _Layouts(dict):
+    """For each grid, its three sizes and the header of its launch; no header if it is empty."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
+
+    def __missing__(self, grid: tuple[Any, ...]) -> Any:
+        if len(self) > _MOST_GRIDS:
+            self.clear()
+        given = tuple(map(index, grid))
+        sizes = (given[0], *given[1:], 1, 1)[:3]
+        self[given] = layout = sizes, self.kernel.header(sizes) if min(sizes) > 0 else None
+        return layout
 
 
 def _make_shortcut(function: Any, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -104,20 +121,25 @@ def _make_shortcut(function: Any, compiled: Any, args: tuple[Any, ...], kwargs: 
     pointers = [passed[k] for k in program.pointers]
     if not all(isinstance(values[k], torch.Tensor) for k in pointers):
         return None
+    kernel = program.bind([values[k] for k in passed])
+    if kernel.is_checked:
+        return None
     hazards = [(passed[a], passed[b]) for a, b in program.hazards]
     source = _SOURCE.format(
-        positional=len(args),
-        values=", ".join(f"v{k}" for k in range(len(values))),
-        guards=" and ".join(guards) or "True",
+        count=len(args),
+        by_position=", ".join(f"v{k}" for k in range(len(args))),
+        by_keyword=", ".join(f"v{k}" for k in range(len(args), len(given))),
+        guards=" and ".join(guards[: len(given)]) or "True",
         arguments=", ".join(f"v{k}" for k in places),
         spans="; ".join(map(_SPAN.format, {k for pair in hazards for k in pair})),
         overlaps=" or ".join(f"start{a} < end{b} and start{b} < end{a}" for a, b in hazards) or "False",
+        overlapped=kernel is not program.separate,
         slots=", ".join(f"v{k}.data_ptr()" if k in pointers else f"v{k}" for k in passed),
     )
     scope: dict[str, Any] = {
-        "keywords": [*kwargs], "defaults": [*defaults.values()], "names": function.arg_names,
-        "debug": (function.debug, _knobs.debug), "knobs": _knobs, "index": index, "lay_out": _lay_out,
-        "program": program, "compiled": compiled,
+        "keywords": [*kwargs], "names": function.arg_names, "own_debug": function.debug,
+        "global_debug": _knobs.debug, "knobs": _knobs, "layouts": _Layouts(kernel), "kernel": kernel,
+        "compiled": compiled, **{f"v{k}": values[k] for k in range(len(given), len(values))},
     }  # fmt: skip
     for k, value in enumerate(values):
         scope |= {f"type{k}": type(value), f"first{k}": value.dtype if k in pointers else value}

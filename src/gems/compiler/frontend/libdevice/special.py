@@ -1,4 +1,4 @@
-"""Special functions in plain Triton, for a CPU and for any vendor that lacks one. They work in fp64."""
+"""Special functions in plain Triton, for a CPU and for any vendor that lacks one. Most work in fp64."""
 
 import triton
 import triton.language as tl
@@ -12,6 +12,15 @@ _HALF_ROOT_PI = tl.constexpr(0.886226925452758)
 _INVERSE_ROOT_PI = tl.constexpr(0.5641895835477563)
 _ROOT_TWO = tl.constexpr(1.4142135623730951)
 _ROOT_TWO_ERROR = tl.constexpr(-9.667293313452913e-17)
+# Least-squares fits of erfinv(x) / x.
+_CENTRE = tl.constexpr((
+    1.50140936, 0.246640278, -0.00417738847, -0.00125272523, 0.000218345887,
+    -4.97306967e-06, -3.46309307e-06, 4.68266974e-07, 2.32648001e-08, -8.94141409e-09,
+))  # fmt: skip
+_TAIL = tl.constexpr((
+    2.83297679, 1.00167509, 0.00944582091, -0.00763948639, 0.00568204898,
+    -0.00358626644, 0.0014988167, -7.87926115e-05, -0.000321172333, 0.000130970997,
+))  # fmt: skip
 
 _erfc = forwarded("erfc")
 
@@ -49,10 +58,23 @@ def _invert_erf(p, q, STEPS: tl.constexpr):
 
 
 @triton.jit
-def erfinv(argument):
-    x = argument.to(tl.float64)
-    y = _invert_erf(tl.abs(x), 1 - tl.abs(x), 3 if argument.dtype == tl.float64 else 2)
-    return copysign(y, x).to(argument.dtype)
+def _polynomial(x, COEFFICIENTS: tl.constexpr, COUNT: tl.constexpr):
+    total = tl.zeros_like(x)
+    for k in tl.static_range(COUNT):
+        total = total * x + COEFFICIENTS[COUNT - 1 - k]
+    return total
+
+
+@triton.jit
+def erfinv(x):
+    """In fp32, which random sampling leans on, Giles' form: x times a polynomial in w or in its root."""
+    if x.dtype == tl.float64:
+        result = copysign(_invert_erf(tl.abs(x), 1 - tl.abs(x), 3), x)
+    else:
+        w = -libdevice.log((1 - x) * (1 + x))
+        ratio = tl.where(w < 5, _polynomial(w - 2.5, _CENTRE, 10), _polynomial(tl.sqrt(w) - 3, _TAIL, 10))
+        result = x * tl.where(w == _INFINITY, w, ratio)
+    return result
 
 
 @triton.jit
