@@ -50,16 +50,15 @@ def sanitize(cli, tmp_path):
 
 
 def test_findings_are_grouped_by_source_line(sanitize, tmp_path):
-    totals = (
-        "========= ERROR SUMMARY: 5 errors\n========= ERROR SUMMARY: 3 errors were not printed.\n"
-    )
+    totals = "========= ERROR SUMMARY: 5 errors\n========= ERROR SUMMARY: 3 errors were not printed.\n"
     status, out, _ = sanitize(OVERRUN.format(thread=1) + OVERRUN.format(thread=5) + totals, RACE, "true")
     assert status == 1
     assert out.splitlines() == [
         "memcheck: 5 found",
         "  2 x Invalid __global__ read of size 4 bytes at add_kernel in add.py:12",
         "racecheck: 1 found",
-        "  1 x Race reported between Write access at scan in scan.py:20 and Read access at scan in scan.py:21",
+        "  1 x Race reported between Write access at scan in scan.py:20"
+        " and Read access at scan in scan.py:21",
     ]
     assert "by thread (5,0,0)" in (tmp_path / "logs" / "memcheck.log").read_text()
 
