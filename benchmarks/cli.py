@@ -18,8 +18,6 @@ from .runner import run_jobs
 # mode: (rounds, seconds for each side in a round)
 EFFORT = {"quick": (7, 0.015), "full": (15, 0.03)}
 MEAN_TARGET = 1.8  # over the quick suite, on a CPU
-# So short a run on a CPU is not worth the seconds that a second process takes to start.
-MOST_JOBS_IN_PROCESS = 12
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -109,7 +107,7 @@ def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
     if absent := set(rival_names) - set(rivals.installed()):
         raise UserError(f"{rivals.PACKAGES[absent.pop()]} is not installed")
     settings = jobs.Settings(device, *EFFORT[options.mode], force=not options.plain, compile=options.compile)
-    is_isolated = device.type != "cpu" or len(chosen) > MOST_JOBS_IN_PROCESS
+    is_isolated = _needs_isolation(device, len(chosen))
 
     machine = {
         name: value for name, value in info.describe().items() if name not in ("kernel cache", "tuning table")
@@ -125,6 +123,11 @@ def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
     is_quick_suite = chosen == jobs.select(device, "quick") and device.type == "cpu" and not options.plain
     print(f"\n{table.summary(run.results, MEAN_TARGET if is_quick_suite else None)}")
     return run
+
+
+def _needs_isolation(device: torch.device, job_count: int) -> bool:
+    """A short run on a CPU is not worth the seconds that a second process takes to start."""
+    return device.type != "cpu" or job_count > 12
 
 
 def _jobs(options: argparse.Namespace, device: torch.device) -> list[jobs.Job]:

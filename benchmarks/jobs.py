@@ -82,7 +82,9 @@ def select(
         is_op = isinstance(case, Case)  # a model has one dtype and its own shapes
         own_shapes = case.shapes.listed(device, mode)
         if shapes:
-            own_shapes = [shape for name, shape in shapes if is_op and _suits(case, name, shape)]
+            own_shapes = [
+                shape for name, shape in shapes if is_op and name in (None, case.name) and takes(case, shape)
+            ]
         for dtype in dtypes if dtypes and is_op else _own_dtypes(case, device, mode):
             jobs += [Job(case.name, family, shape, dtype) for shape in own_shapes]
     for name, shape in shapes:
@@ -111,12 +113,9 @@ def _own_dtypes(case: AnyCase, device: torch.device, mode: str) -> list[torch.dt
     return [parse_dtype(word) for word in (quick if mode == "quick" else f"{quick} {rest}").split()]
 
 
-def _suits(case: AnyCase, name: str | None, shape: Shape) -> bool:
-    """An unnamed shape goes to the cases whose own have its rank; a named one to any that can take it."""
-    if name is None and isinstance(case, Case) and "." not in case.name:
-        return len(shape) == len(parse_shape(f"{case.shapes.cpu} {case.shapes.gpu}".split()[0]))
+def takes(case: Case, shape: Shape) -> bool:
     try:
-        inspect.signature(case.inputs).bind(None, *shape)  # type: ignore[union-attr]
+        inspect.signature(case.inputs).bind(None, *shape)
     except TypeError:
         return False
-    return name in (None, case.name)
+    return True

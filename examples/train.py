@@ -64,9 +64,9 @@ def make_step(device: torch.device | str, steps: int) -> Callable[[], torch.Tens
     def step() -> torch.Tensor:
         batch = windows[next(batches)]
         loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
-        optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
         return loss.detach()
 
     return step

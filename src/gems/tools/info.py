@@ -4,16 +4,13 @@ import argparse
 import json
 import platform
 
-import llvmlite
 import torch
 import triton
-from llvmlite import binding
 
 import gems
 
 from ..backends import tuned
 from ..backends.selection import selected_backend
-from ..compiler import cache, llvm, sleef
 from ..userfiles import UserError
 
 
@@ -34,20 +31,36 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def describe() -> dict[str, str]:
-    backend, target = selected_backend(), llvm.host_target()
-    own_compiler = f"gems' CPU back end on LLVM {'.'.join(map(str, binding.llvm_version_info))}"
-    return {
+    backend = selected_backend()
+    found = {
         "vendor": backend.name.upper(),
         "device": f"{backend.device_type} ({tuned.device_name(backend)})",
-        "compiler": own_compiler if backend.is_cpu else "Triton's own back end",
-        "vector width": f"{8 * target.vector_bytes} bits ({target.instruction_set})",
-        "SLEEF": {"torch": "torch's", "system": "the system's", "libm": "none; libm"}[sleef.source().name],
+        "compiler": "Triton's own back end",
+    }
+    if backend.is_cpu:
+        found |= _cpu_compiler()
+    return found | {
         "threads": str(torch.get_num_threads()),
-        "kernel cache": str(cache.directory()),
         "tuning table": str(tuned.path()),
         "gems": gems.__version__,
         "torch": str(torch.__version__),
         "triton": triton.__version__,
-        "llvmlite": llvmlite.__version__,
         "python": platform.python_version(),
+    }
+
+
+def _cpu_compiler() -> dict[str, str]:
+    import llvmlite.binding
+
+    from ..compiler import cache, llvm, sleef
+    from ..compiler.frontend.install import cpu_compiler
+
+    if cpu_compiler() != "gems":
+        return {"compiler": cpu_compiler()}
+    target, version = llvm.host_target(), ".".join(map(str, llvmlite.binding.llvm_version_info))
+    return {
+        "compiler": f"gems' CPU back end, on LLVM {version} from llvmlite {llvmlite.__version__}",
+        "vector width": f"{8 * target.vector_bytes} bits ({target.instruction_set})",
+        "SLEEF": {"torch": "torch's", "system": "the system's", "libm": "none; libm"}[sleef.source().name],
+        "kernel cache": str(cache.directory()),
     }

@@ -3,12 +3,15 @@
 import argparse
 import contextlib
 import os
+import re
 import runpy
 import sys
 import traceback
 
 import gems
 
+from ..backends.selection import selected_backend
+from ..dispatch.catalogue import operators_of, select
 from ..userfiles import FileError, UserError, read_lines
 from . import coverage
 
@@ -36,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise FileError(command[0], "no such script")
     try:
         gems.enable(_op_names(arguments.only), _op_names(arguments.unused), force=arguments.force)
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
     with coverage.measure() if wants_report else contextlib.nullcontext() as counted:
         try:
@@ -50,8 +53,19 @@ def run(arguments: argparse.Namespace) -> int:
 def _op_names(option: str | None) -> list[str] | None:
     if option is None:
         return None
-    lines = [line for _, line in read_lines(option[1:])] if option.startswith("@") else [option]
-    return " ".join(lines).lower().replace(",", " ").replace(";", " ").split()
+    path = option[1:] if option.startswith("@") else None
+    spellings = {name.lower(): name for name in operators_of(selected_backend())}
+    names: list[str] = []
+    for number, line in read_lines(path) if path else [(0, option)]:
+        for word in re.findall(r"[^\s,;\"']+", line.lower()):
+            if (name := spellings.get(word, word)) in names:
+                continue
+            names.append(name)
+            try:
+                select(selected_backend(), name, None)
+            except ValueError as error:
+                raise (FileError(path, str(error), number) if path else error) from None
+    return names
 
 
 def _run_as_main(command: list[str]) -> int:

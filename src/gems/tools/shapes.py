@@ -16,11 +16,11 @@ _DTYPES = "float64 float32 float16 bfloat16 int64 int32 int16 int8 uint8 bool".s
 
 def parse_shape(text: str) -> Shape:
     """`128x64`, `128, 64`, `(128, 64)` and `128 64` are one shape."""
-    bare = text.lower().strip(" \t\"'()[],;")
+    bare = " ".join(text.lower().replace('"', " ").replace("'", " ").split()).strip(" ()[],;")
     shown = repr(text if len(text) < 60 else text[:60] + "...")
     if re.search(f"[{_TIMES}]", bare) and re.search(r"[0-9][,;\s]+[0-9]", bare):
         raise UserError(f"{shown} mixes separators; write one shape such as 1024x768")
-    sizes = re.split(rf"[\"'\s]*[{_TIMES},;|\s][\"'\s]*", bare, maxsplit=MAX_RANK)
+    sizes = re.split(rf" ?[{_TIMES},;|] ?| ", bare, maxsplit=MAX_RANK)
     if len(sizes) > MAX_RANK:
         raise UserError(f"{shown} has more than {MAX_RANK} sizes")
     # A leading zero is refused, since `4,096` is far likelier to be one size than two.

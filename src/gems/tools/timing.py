@@ -12,7 +12,6 @@ from unittest import mock
 
 import torch
 
-from ..compiler.runtime import Kernel, entry_point
 from ..kernel.entry import forget_plans
 
 Call = Callable[[], Any]
@@ -95,6 +94,8 @@ def _without_collections() -> Iterator[None]:
 
 def cpu_host_time(call: Call, call_seconds: float) -> float:
     """The part of a call on the CPU that is spent outside compiled kernels."""
+    from ..compiler.runtime import Kernel, entry_point  # A GPU never needs LLVM loaded.
+
     native, inside = entry_point(), 0.0
 
     def timed_launch(packed: bytes) -> int:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...backends import tuned
-from ...compiler.llvm import host_target
+from ...backends.backend import Backend
 from ...userfiles import UserError
 from .rig import Configuration, Parameter, Rig
 
 ORDER = ("block size", "stages", "warps", "grid")
 LEAST_GAIN = 1.03  # Less is taken for noise.
 MOST_PASSES, MOST_STAGES, LARGEST_BLOCK = 3, 8, 2**17
-_GPU_ALIGNMENT = 16  # `tl.dot`'s smallest side
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,15 @@ def kind_of(name: str) -> str:
         if name.islower() or any(word in name for word in ("GROUP", "SPLIT", "PROGRAM"))
         else "block size"
     )
+
+
+def _alignment(backend: Backend) -> int:
+    """A block that is a multiple of this stays one: a vector's lanes, or the least side of a GPU's `dot`."""
+    if not backend.is_cpu:
+        return 16
+    from ...compiler.llvm import host_target
+
+    return host_target().lanes
 
 
 class Search:
@@ -119,6 +127,9 @@ class Search:
         else:
             old, new = self.rig.race(best, candidate)
             trial = Trial(*change, seconds=new, gain=old / new)
+            if trial.is_kept:  # A gain must show twice, and the smaller counts.
+                old, new = self.rig.race(best, candidate)
+                trial = min(trial, Trial(*change, seconds=new, gain=old / new), key=lambda t: t.gain or 0)
         self.trials.append(trial)
         self.on_trial(trial)
         return trial
@@ -129,7 +140,7 @@ class Search:
         if kind == "stages":
             yield from range(value + 1, MOST_STAGES + 1) if upwards else range(value - 1, 0, -1)
             return
-        alignment = host_target().lanes if backend.is_cpu else _GPU_ALIGNMENT
+        alignment = _alignment(backend)
         if kind != "block size" or self._shipped(parameter) % alignment:
             alignment = 1
         while upwards and (value := 2 * value) <= (backend.max_warps if kind == "warps" else LARGEST_BLOCK):

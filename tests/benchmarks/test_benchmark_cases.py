@@ -1,0 +1,64 @@
+"""Every case is sound: it runs on stock torch, and its check tells a right result from a wrong one."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks import cases, jobs
+from benchmarks.case import Case
+from benchmarks.cases import models
+from gems.tools.inputs import Maker, mismatch, snapshot
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+OP_CASES = [case for family in cases.FAMILIES[:-1] for case in cases.family(family) if isinstance(case, Case)]
+SMALL = {1: (1000,), 2: (300, 70), 3: (33, 20, 17), 4: (2, 32, 9, 8), 6: (2, 3, 9, 4, 3, 2)}
+TINY_LLAMA = models.SMOLLM2 | {
+    "vocab_size": 50,
+    "hidden_size": 36,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+}
+
+
+@pytest.mark.parametrize("case", [case for case in OP_CASES if case.shapes.cpu], ids=lambda case: case.name)
+def test_a_case_passes_its_check_and_can_fail_it(case):
+    shape = SMALL[len(case.shapes.listed(CPU, "quick")[0])]
+    arguments = case.inputs(Maker(torch.float32, CPU), *shape)
+    output = snapshot((case.kernel or case.call)(*arguments))
+    assert case.check(output, case.call, arguments) is None
+    assert case.check([output[0] * 2 + 1, *output[1:]], case.call, arguments)
+
+
+@pytest.mark.parametrize("device", [CPU, GPU], ids=str)
+def test_every_listed_shape_suits_its_case(device):
+    listed = jobs.select(device, "full")
+    assert {job.family for job in listed} == set(cases.FAMILIES[:-1])
+    for job in listed:
+        case = cases.find(job.name)[1]
+        assert not isinstance(case, Case) or jobs.takes(case, job.shape), job
+
+
+def test_the_check_sees_one_bad_element():
+    x = torch.randn(1000)
+    for bad in (x[7] + 0.01, torch.nan, torch.inf):
+        wrong = x.clone()
+        wrong[7] = bad
+        assert mismatch(wrong, torch.clone, [x])
+    assert mismatch(x.double(), torch.clone, [x])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        partial(models.prefill, TINY_LLAMA),
+        partial(models.decoding, TINY_LLAMA),
+        pytest.param(partial(models.gpt2_training, 1), marks=pytest.mark.full),
+        pytest.param(models.resnet50_training, marks=pytest.mark.full),
+    ],
+    ids=["prefill", "decoding", "gpt2", "resnet50"],
+)
+def test_the_copies_of_a_model_take_the_same_steps(build):
+    new_step = build(CPU, torch.float32, 2, 32)
+    first, second = new_step(), new_step()
+    torch.testing.assert_close([first(), first()], [second(), second()])

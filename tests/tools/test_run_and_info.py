@@ -1,0 +1,79 @@
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import gems
+
+SCRIPT = """
+import sys, torch, gems, neighbour
+x = torch.ones(2, 2, device=gems.device())
+torch.linalg.svdvals(x + x)
+print(__name__, sys.argv[1:], neighbour.VALUE)
+"""
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour.py").write_text("VALUE = 7")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    yield tmp_path / "script.py"
+    gems.disable()
+
+
+@pytest.mark.parametrize("order", ["--report {} a --force", "{} a --force --report"])
+def test_a_script_runs_as_main_and_is_reported(cli, script, order):
+    status, out, report = cli("run", "--force", *(word.format(script) for word in order.split()))
+    assert (status, out) == (0, "__main__ ['a', '--force'] 7\n")
+    assert re.search(
+        r"Served by gems:.* add\.Tensor.*Left to stock.*svd\S*: not registered", report, re.DOTALL
+    )
+
+
+def test_two_dashes_give_the_script_every_argument(cli, script):
+    assert cli("run", "--only", "add", "--", script, "--report") == (0, "__main__ ['--report'] 7\n", "")
+
+
+def test_a_list_of_ops_from_a_file(cli, script):
+    ops = script.with_name("ops.txt")
+    ops.write_bytes(b"\xef\xbb\xbfadd.Tensor; MUL.tensor\r\n\r\n# a note\r\ncos.default\r\n")
+    assert cli("run", "--force", "--only", f"@{ops}", script).status == 0
+    assert gems.registered_ops() == ["add.Tensor", "cos.default", "mul.Tensor"]
+    ops.write_text("add\nmull\n")
+    status, _, error = cli("run", "--only", f"@{ops}", script)
+    assert status == 2 and "ops.txt:2" in error and "mul" in error
+
+
+def test_the_scripts_failure_is_the_commands(cli, script):
+    script.write_text("raise SystemExit(5)")
+    status, _, report = cli("run", "--only", "add", "--report", script)
+    assert status == 5 and "gems served 0 of 0" in report
+    script.write_text("1 / 0")
+    status, _, error = cli("run", "--only", "add", script)
+    assert status == 1 and "ZeroDivisionError" in error and "runpy" not in error
+    assert cli("run", script.with_name("absent.py")).status == cli("run").status == 2
+
+
+def test_info(cli, monkeypatch):
+    monkeypatch.setenv("GEMS_VENDOR", "cpu")
+    found = json.loads(cli("info", "--json").out)
+    assert (found["vendor"], found["torch"]) == ("ARM", torch.__version__)
+    assert {"device", "compiler", "vector width", "SLEEF", "threads", "triton"} <= found.keys()
+    monkeypatch.setenv("GEMS_VENDOR", "nobody")
+    status, _, error = cli("info")
+    assert status == 2 and "nvidia" in error
+
+
+def test_the_demo_learns_as_stock_does(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--steps", "3", "--force"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train.py"), run_name="__main__")
+    out = capsys.readouterr().out
+    first, last, _, stock_last = map(float, re.findall(r" loss (\d\.\d+)", out))
+    assert last < first - 0.5 and last == pytest.approx(stock_last, abs=1e-3)
+    assert re.search(r"gems served [1-9]", out)

@@ -1,0 +1,193 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+
+import gems
+from gems.backends import tiles, tuned
+from gems.backends.selection import selected_backend
+from gems.kernel.entry import forget_plans
+from gems.tools.tune import workloads
+from gems.tools.tune.rig import Lookup, Rig
+from gems.tools.tune.search import Search
+from gems.userfiles import FileError
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "tune_kernel.py"
+FRAGILE = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def double(x_ptr, out_ptr, BLOCK_A: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr):
+    tl.static_assert(BLOCK_A == 1)
+    offsets = tl.arange(0, 64)
+    factor = 2.0 if BLOCK_B == 1 else 3.0
+    tl.store(out_ptr + offsets, tl.load(x_ptr + offsets) * factor + (0.0 if BLOCK_C == 1 else float("nan")))
+
+def inputs(make, size):
+    return [make(size)]
+
+def run(x):
+    out = x.new_empty(x.shape)
+    double[(1,)](x, out, BLOCK_A=1, BLOCK_B=1, BLOCK_C=1)
+    return out
+"""
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMS_TUNING_TABLE", str(tmp_path / "tuning.json"))
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path / "tuning.json"
+    forget_plans()
+
+
+@pytest.fixture
+def fastest_at(monkeypatch):
+    """Replaces the clock, and nothing else: time grows with the distance from the given tiles."""
+
+    def set_clock(**best):
+        def seconds(configuration):
+            ratios = [value / best.get(name, value) for (_, name), value in configuration.items()]
+            return 1e-3 * sum(max(ratio, 1 / ratio) for ratio in ratios)
+
+        monkeypatch.setattr(Rig, "race", lambda _, *configurations: list(map(seconds, configurations)))
+
+    return set_clock
+
+
+def tiles_used(call):
+    used = []
+    tiles.adjusters.append(lambda backend, table, facts, chosen: used.append(dict(chosen)) or chosen)
+    forget_plans()
+    try:
+        with gems.use_gems(force=True):
+            call()
+    finally:
+        tiles.adjusters.pop()
+    return used[-1]
+
+
+def test_later_launches_of_the_bucket_use_the_winner(cli, fastest_at, table):
+    bias = torch.randn(100, device=gems.device())
+
+    def block_for(rows):
+        return tiles_used(bias.expand(rows, -1).contiguous)["BLOCK"]
+
+    shipped = block_for(128)
+    fastest_at(BLOCK=shipped // 2)
+    assert cli("tune", "broadcast", "--shape", "128x100", "--start", f"BLOCK={shipped // 8}").status == 0
+    assert [block_for(rows) for rows in (128, 150, 300)] == [shipped // 2, shipped // 2, shipped]
+    [entry] = json.loads(table.read_text())["entries"]
+    assert entry["tiles"] == {"BLOCK": shipped // 2}
+    note = Path("tuning-broadcast.md").read_text()
+    assert note.count("**kept**") == 2 and "| baseline |" in note and "is limited by" in note
+
+
+def test_a_kernel_in_a_file_is_tuned_and_later_uses_the_winner(cli, fastest_at):
+    fastest_at(BLOCK_P=16, BLOCK_D=32)
+    assert cli("tune", f"{EXAMPLE}:add_bias", "--shape", "40x50").status == 0
+    later = workloads.find(f"{EXAMPLE}:add_bias")
+    x, bias = torch.randn(33, 60, device=gems.device()), torch.randn(60, device=gems.device())
+    assert tiles_used(lambda: later.call(x, bias))["BLOCK_D"] == 32
+    assert torch.equal(later.call(x, bias), x + bias)
+
+
+def test_what_is_wrong_or_does_not_compile_is_never_timed(cli, monkeypatch, table):
+    timed = []
+    monkeypatch.setattr(Rig, "race", lambda _, *each: timed.extend(each) or [1.0] * len(each))
+    Path("fragile.py").write_text(FRAGILE)
+    status, out, _ = cli("tune", "fragile.py:double", "--shape", "64", "--dry-run")
+    assert status == 0 and not table.exists()
+    assert "BLOCK_A 1 -> 2: rejected, failed" in out
+    assert "BLOCK_B 1 -> 2: rejected, wrong: output 0 has a relative error" in out
+    assert "BLOCK_C 1 -> 2: rejected, wrong: the output has NaN" in out
+    assert {value for each in timed for (_, name), value in each.items() if "BLOCK" in name} == {1}
+
+
+@pytest.mark.parametrize("device_type", ["cpu", "cuda"])
+def test_the_order_and_the_vendors_rules(device_type):
+    class FlatRig:
+        shipped = {"programs": 4, "num_warps": 8, "num_stages": 3, "BLOCK": 96, "DEFERRED": True}  # noqa: RUF012
+        lookups = (Lookup("table", {}, shipped, shipped),)
+        backend = type(selected_backend())("vendor", device_type, "", lambda: True, max_warps=16)
+
+        def objection(self, configuration):
+            return None
+
+        def race(self, *configurations):
+            return [1.0] * len(configurations)
+
+    search = Search(FlatRig(), lambda trial: None)
+    search.climb(search.in_use)
+    tried = {}
+    for trial in search.trials:
+        tried.setdefault(trial.parameter, []).append(trial.new)
+    if device_type == "cpu":
+        assert list(tried) == ["BLOCK", "programs"]
+    else:
+        assert list(tried) == ["BLOCK", "num_stages", "num_warps", "programs"]
+        assert (tried["BLOCK"], tried["num_warps"]) == ([192, 384, 48], [16, 4, 2])
+
+
+@pytest.mark.full
+def test_mm_is_tuned_by_the_real_clock(cli):
+    assert cli("tune", "mm", "--shape", "128x128x128").status == 0
+    assert tuned.read(tuned.path())
+
+
+def test_an_entry_is_for_one_device_and_the_tiles_that_it_replaces():
+    backend = selected_backend()
+    here = tuned.device_name(backend)
+    tuned.store([tuned.Entry(here, "t", {"n": 64}, {"BLOCK": 8}, {"BLOCK": 32})])
+    tuned.store([tuned.Entry("elsewhere", "t", {"n": 128}, {"BLOCK": 8}, {"BLOCK": 32})])
+    asked = [(50, 8), (100, 8), (50, 16)]
+    assert [tuned.adjust(backend, "t", {"n": n}, {"BLOCK": b})["BLOCK"] for n, b in asked] == [32, 8, 16]
+
+
+def test_a_broken_table_warns_at_launch_and_is_never_overwritten(cli, table):
+    table.write_text('{"format": "gems-tuning",\n "version": 1,,}')
+    with pytest.warns(UserWarning, match="tuning.json:2"):
+        assert tuned.adjust(selected_backend(), "t", {}, {"BLOCK": 8}) == {"BLOCK": 8}
+    status, _, error = cli("tune", "add", "--shape", "8")
+    assert status == 2 and "tuning.json:2" in error and table.read_text().endswith(",,}")
+
+
+def test_damaged_entries_are_refused_or_harmless(table):
+    tuned.store([tuned.Entry("device", "t", {"n": 64}, {"BLOCK": 8}, {"BLOCK": 32})])
+    clean, generator, refused = table.read_text(), random.Random(0), 0
+    for _ in range(300):
+        document = json.loads(clean)
+        entry = document["entries"][0]
+        part = generator.choice([document, entry, entry["bucket"], entry["replaces"], entry["tiles"]])
+        part[generator.choice([*part, "new"])] = generator.choice(
+            [None, -1, 0, 24, 2**40, 1.5, "x", [1], {}, True]
+        )
+        table.write_text(json.dumps(document))
+        try:
+            entries = {entry.key: entry for entry in tuned.read(table)}
+        except FileError:
+            refused += 1
+        else:
+            assert all(entry.tiles in ({}, {"BLOCK": 32}) for entry in entries.values())
+    assert refused > 150
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["nonsense", "--shape", "8"], "cannot tune"),
+        (["mm", "--shape", "8x8"], "must be m x k x n"),
+        (["add", "--shape", "8", "--dtype", "float7"], "unknown dtype"),
+        (["add", "--shape", "8", "--start", "BLOK=8"], "no parameter is named BLOK"),
+        (["add", "--shape", "8", "--start", "BLOCK=100"], "halved or doubled"),
+        (["add", "--shape", "9999999x9999999"], "fails before any tuning"),
+        (["absent.py:kernel", "--shape", "8"], "no such file"),
+        ([f"{EXAMPLE}:run", "--shape", "8"], "those in the file: add_bias"),
+    ],
+)
+def test_bad_input(cli, words, message):
+    status, _, error = cli("tune", *words)
+    assert status == 2 and message in error
