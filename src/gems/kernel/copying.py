@@ -1,6 +1,7 @@
 """Copies, casts and fills, for planners to build on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import triton
@@ -8,9 +9,9 @@ import triton
 from .array import Array
 from .elementwise import elementwise
 from .layouts import format_strides, preserved_strides
-from .number import Number, Scalar, number
+from .number import Number, Scalar, item, number
 from .operands import As
-from .plan import active, empty
+from .plan import empty
 
 _SAME_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -73,6 +74,5 @@ def reshape(array: Array, *shape: int) -> Array:
 def from_host(operand: Array | Number) -> Array | Number:
     """A 0-dim CPU tensor may be an operand on any device: as a number of its own dtype."""
     if isinstance(operand, Array) and operand.buffer and operand.buffer.is_on_host and not operand.shape:
-        kind = float if operand.dtype.is_floating_point else bool if operand.dtype == torch.bool else int
-        return Number(f"{active.get().tensor(operand)}.item()", kind, operand.dtype)
+        return replace(item(operand), dtype=operand.dtype)
     return operand

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from .array import Array
+from .declining import require
 from .dtypes import limits, opmath
 from .plan import Deferred, active, default_dtype
 
@@ -55,3 +57,10 @@ class Number(Deferred):
 
 def number(value: Number | Scalar) -> Number:
     return value if isinstance(value, Number) else Number(active.get().bind(value), type(value))
+
+
+def item(array: Array) -> Number:
+    """The value of an argument with one element. Reading it waits for the device."""
+    require(array.buffer and array.buffer.is_argument, "number from a temporary")
+    kind = float if array.dtype.is_floating_point else bool if array.dtype == torch.bool else int
+    return Number(f"{active.get().tensor(array)}.item()", kind)

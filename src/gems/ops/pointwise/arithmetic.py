@@ -1,16 +1,22 @@
 """Sums, differences and products."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
+from ...kernel import libdevice
+from ...kernel.array import Array
 from ...kernel.declining import require
-from ...kernel.dtypes import ALL, FLOATS
+from ...kernel.dtypes import ALL, FLOATS, NUMERIC
 from ...kernel.number import Number, number
-from ...kernel.pointwise import Expression, Operand, Rule, pointwise
+from ...kernel.plan import on_cpu
+from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, Operand, Rule, pointwise
 
 ARITHMETIC = Rule(ALL, rounds_numbers=False)
+SCALING = Rule(to_float=True, rounds_numbers=False)
 
 
 @triton.jit
@@ -30,29 +36,85 @@ def _sub(x, y):
 
 @triton.jit
 def _sub_scaled(x, y, alpha):
-    return tl.fma(y, -alpha, x) if x.dtype.is_floating() else x - y * alpha
+    return _add_scaled(x, y, -alpha)
 
 
-def _scaled(expression: Expression, formula: JITFunction, alpha: Number | float) -> Expression:
+def _sum(
+    plain: JITFunction, scaled: JITFunction, x: Operand, y: Operand, alpha: Number | float
+) -> Expression:
+    expression = Expression(plain, Rule(rounds_parameters=True) if on_cpu() else ARITHMETIC, [x, y])
     if type(alpha) is int and alpha == 1:
         return expression
     kind = number(alpha).kind
     require(expression.common == torch.bool if kind is bool else kind is int or expression.common in FLOATS)
-    return expression.using(formula, number(alpha))
+    return expression.using(scaled, number(alpha))
 
 
 @pointwise("add")
 def add(x: Operand, y: Operand, alpha: Number | float = 1) -> Expression:
-    return _scaled(Expression(_add, ARITHMETIC, [x, y]), _add_scaled, alpha)
+    return _sum(_add, _add_scaled, x, y, alpha)
 
 
 @pointwise("sub")
 def sub(x: Operand, y: Operand, alpha: Number | float = 1) -> Expression:
-    require(x.promotion[1] != torch.bool and y.promotion[1] != torch.bool)
-    return _scaled(Expression(_sub, ARITHMETIC, [x, y]), _sub_scaled, alpha)
+    require(all(each.promotion[1] != torch.bool for each in (x, y) if isinstance(each, Array | Number)))
+    return _sum(_sub, _sub_scaled, x, y, alpha)
+
+
+@pointwise("rsub")
+def rsub(x: Operand, y: Operand, alpha: Number | float = 1) -> Expression:
+    return sub(y, x, alpha)
 
 
 @pointwise("mul", ARITHMETIC)
 @triton.jit
 def mul(x, y):
     return x * y
+
+
+@pointwise("addcmul", Rule(NUMERIC))
+@triton.jit
+def addcmul(x, y, z, value):
+    return _add_scaled(x, z, value * y)
+
+
+@triton.jit
+def _addcdiv(x, y, z, value):
+    return x + libdevice.div_rn(value * y, z)
+
+
+@pointwise("addcdiv", FLOAT_ONLY)
+def addcdiv(x: Array, y: Array, z: Array, value: Number | float = 1) -> Expression:
+    require(y.dtype in FLOATS or z.dtype in FLOATS)
+    return Expression(_addcdiv, FLOAT_ONLY, [x, y, z], [value])
+
+
+@triton.jit
+def _lerp(start, end, weight):
+    """From the nearer end, so that both ends are exact."""
+    is_near_start = tl.abs(weight) < 0.5
+    return tl.fma(
+        tl.where(is_near_start, weight, weight - 1), end - start, tl.where(is_near_start, start, end)
+    )
+
+
+@pointwise("lerp", FLOAT_ONLY)
+def lerp(start: Array, end: Array, weight: Operand) -> Expression:
+    require(start.dtype == end.dtype)
+    if isinstance(weight, Array):
+        return Expression(_lerp, SAME_FLOAT if weight.ndim else FLOAT_ONLY, [start, end, weight])
+    return Expression(_lerp, FLOAT_ONLY, [start, end], [weight])
+
+
+def _rescaled(x: Array, factor: float) -> Expression:
+    return Expression(mul, SCALING, [x, factor]).like(x)
+
+
+@pointwise("deg2rad")
+def deg2rad(x: Array) -> Expression:
+    return _rescaled(x, math.pi / 180)
+
+
+@pointwise("rad2deg")
+def rad2deg(x: Array) -> Expression:
+    return _rescaled(x, 180 / math.pi)

@@ -1,0 +1,47 @@
+"""Pieces that the formulas of several files share."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from ...kernel import libdevice
+from ...kernel.blocks import convert, widen
+
+INF = tl.constexpr(math.inf)
+NAN = tl.constexpr(math.nan)
+PI = tl.constexpr(math.pi)
+ROOT_HALF = tl.constexpr(math.sqrt(0.5))
+
+
+@triton.jit
+def rounded(x, DTYPE: tl.constexpr):
+    """For a step that torch takes in a half type."""
+    return widen(convert(x, DTYPE))
+
+
+@triton.jit
+def at_least(x, low):
+    """A NaN on either side is the result."""
+    return tl.where((x < low) | (low != low), low, x)
+
+
+@triton.jit
+def at_most(x, high):
+    return tl.where((x > high) | (high != high), high, x)
+
+
+@triton.jit
+def logistic(x):
+    return 1 / (1 + libdevice.exp(-x))
+
+
+@triton.jit
+def anywhere(condition):
+    return tl.max(condition.to(tl.int32)) > 0
+
+
+@triton.jit
+def spread(x, active):
+    """A block even if `x` is a number, and 0 where no element exists: a start for a loop."""
+    return tl.where(active, x, 0)
