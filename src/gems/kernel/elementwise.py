@@ -65,7 +65,7 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
     if 0 in shape:
         return
     if len(outputs) == 1:
-        _allow_coinciding(outputs[0], arrays[1:])
+        allow_coinciding(outputs[0], arrays[1:])
     layout, sizes, strides = _arrange(shape, arrays)
     config = tiles("elementwise", layout=layout, itemsize=arrays[0].dtype.itemsize, elements=math.prod(sizes))
     columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
@@ -97,7 +97,7 @@ def _arrange(shape: Shape, arrays: list[Array]) -> tuple[str, Shape, list[Shape]
     return "transposed" if is_transposed else "rows", sizes, strides
 
 
-def _allow_coinciding(out: Array, inputs: list[Array]) -> None:
+def allow_coinciding(out: Array, inputs: list[Array]) -> None:
     """An input may be the very tensor that is written: each element is read before it is stored."""
     plan = active.get()
     for array in inputs:

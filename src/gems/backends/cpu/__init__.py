@@ -32,4 +32,5 @@ CPU = Backend(
     features=_features,
     workers=torch.get_num_threads,
     launcher=_launcher,
+    overrides=(f"{__name__}.overrides.where",),
 )

@@ -7,6 +7,10 @@ import triton.language as tl
 
 from ...kernel import libdevice
 from ...kernel.blocks import convert, widen
+from ...kernel.dtypes import WIDE_FLOATS
+from ...kernel.pointwise import Rule
+
+WIDE = Rule(WIDE_FLOATS, to_float=True)  # Torch has no half kernel for most special functions.
 
 INF = tl.constexpr(math.inf)
 NAN = tl.constexpr(math.nan)
