@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import gems` stays light.
-_MODULES = {"libdevice": ".kernel.libdevice", "debug": ".debug"}
+_MODULES = {"libdevice": ".kernel.libdevice", "debug": ".debug", "fused": ".fused"}
 _HOMES = {
     **dict.fromkeys(("device", "get_torch_device_ctx", "vendor"), ".backends.selection"),
     **dict.fromkeys(("disable", "enable", "registered_ops", "use_gems"), ".dispatch.switch"),

@@ -56,6 +56,11 @@ def has_kernel(overload: Overload, key: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
 
 
+def runs_on(overload: Overload, key: str) -> bool:
+    """Whether torch has a kernel for this device, of its own or composite."""
+    return bool(_C._dispatch_has_computed_kernel_for_dispatch_key(overload.name(), key))
+
+
 def is_composite_implicit(overload: Overload) -> bool:
     """Autograd sees only the ops that such an overload calls, so an override would lose gradients."""
     own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")

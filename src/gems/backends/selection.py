@@ -44,14 +44,20 @@ def _select(wanted: str) -> Backend:
     raise ValueError(f"GEMS_VENDOR is {wanted!r}, which is no vendor. {choices}")
 
 
-def backend_for(device: str | torch.device) -> Backend:
-    """The selected vendor if this is its kind of device, or else the one present that has it."""
-    device_type = device.type if isinstance(device, torch.device) else device.partition(":")[0]
+def present_backends() -> dict[str, Backend]:
+    """By device type: the selected vendor, and for other types the first that is present."""
+    backends: dict[str, Backend] = {}
     for backend in (selected_backend(), *known_backends().values()):
-        if backend.device_type == device_type and backend.is_present():
-            return backend
-    present = dict.fromkeys(other.device_type for other in known_backends().values() if other.is_present())
-    raise ValueError(f"gems finds no device {device!r}; present here: {', '.join(present)}")
+        if backend.device_type not in backends and backend.is_present():
+            backends[backend.device_type] = backend
+    return backends
+
+
+def backend_for(device: str | torch.device) -> Backend:
+    backends = present_backends()
+    if backend := backends.get(str(device).partition(":")[0]):
+        return backend
+    raise ValueError(f"gems finds no device {device!r}; present here: {', '.join(backends)}")
 
 
 def vendor() -> Vendor | str:

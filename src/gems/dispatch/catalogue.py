@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from ..backends.backend import Backend
 from ..kernel import registry
 from ..kernel.registry import Operator
+from ..torch_internals import runs_on
 
 Names = Iterable[str] | str | None
 
@@ -19,7 +20,10 @@ def operators_of(backend: Backend) -> dict[str, Operator]:
         importlib.import_module(module)
     for point in entry_points(group="gems.ops"):
         point.load()
-    return dict(sorted((registry.operators | registry.overrides.get(backend.name, {})).items()))
+    declared = registry.operators | registry.overrides.get(backend.name, {})
+    return {
+        name: each for name, each in sorted(declared.items()) if runs_on(each.overload, backend.dispatch_key)
+    }
 
 
 def select(backend: Backend, only: Names, unused: Names) -> set[str]:

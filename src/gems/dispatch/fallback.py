@@ -12,20 +12,12 @@ from ..kernel.registry import Operator
 
 def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     """Must be made before gems' own kernel is registered."""
-    try:
-        stock = torch.library.get_kernel(operator.overload, dispatch_key)
-    except RuntimeError:
-        stock = None
+    stock = torch.library.get_kernel(operator.overload, dispatch_key)
     keywords = [argument.name for argument in operator.arguments if argument.kwarg_only]
     positional = len(operator.arguments) - len(keywords)
     tensors = [k for k, each in enumerate(operator.arguments) if torch_internals.type_of(each) == "Tensor"]
 
     def fall_back(keyset: Any, reason: str, *values: Any) -> Any:
-        if stock is None:
-            raise NotImplementedError(
-                f"gems cannot serve {operator.name} ({reason}), and torch has no kernel"
-            )
-
         def call() -> Any:
             return stock.call_boxed(
                 keyset, *values[:positional], **dict(zip(keywords, values[positional:], strict=True))

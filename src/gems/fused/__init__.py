@@ -1,0 +1,3 @@
+"""Operators that aten lacks, as `torch.library` custom ops. They need no `gems.enable()`."""
+
+__all__: list[str] = []
