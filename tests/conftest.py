@@ -50,10 +50,12 @@ def mode(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _reproducible():
     import torch
 
     torch.default_generator.manual_seed(0)
+    # By default cuDNN rounds fp32 to TF32, which is too coarse to compare anything with.
+    torch.backends.cudnn.allow_tf32 = False
 
 
 def pytest_terminal_summary(terminalreporter, config):

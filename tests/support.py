@@ -7,7 +7,7 @@ import gems
 
 from .conformance.calls import DTYPES, FLOATS, INTEGERS, Call, overload
 from .conformance.compare import Rules, difference, first_line
-from .conformance.outcome import run
+from .conformance.outcome import asserts_on_device, run
 
 __all__ = [
     "DEVICE",
@@ -96,6 +96,8 @@ def check_raises(function, /, *args, **kwargs):
     """Assert that stock raises, and that gems raises the same type and message. Returns the error."""
     __tracebackhide__ = True
     call = Call(function, args, kwargs)
+    if asserts_on_device(call):
+        pytest.skip("bad data trips a device-side assertion, which would end every later test")
     ours, stock, _ = _run_both(call)
     if stock.error is None:
         raise AssertionError(

@@ -150,8 +150,10 @@ def capture(device, dtype, shard, shards):
             if dtype and not info.supports_dtype(dtype, device):
                 continue
             recorder = Recorder(info, dtype or torch.float32, names_with_opinfo)
-            for sample in _samples(info, device, dtype, errors=dtype is None):
-                _run(info, sample, recorder)
+            # An OpInfo that cannot make samples here shows up as an overload that no case reached.
+            with contextlib.suppress(Exception):
+                for sample in _samples(info, device, dtype, errors=dtype is None):
+                    _run(info, sample, recorder)
             for captured in recorder.calls:
                 found[stem(captured.name)].append(captured)
     return found

@@ -15,7 +15,7 @@ from .capture import spread
 from .derive import derive, is_foreach, is_inplace, kinship, source_stems
 from .outcome import run
 from .samples import written_calls
-from .semantics import PROPAGATES, is_pointwise, is_random
+from .semantics import PROPAGATES, TIES, is_pointwise, is_random
 
 # OpInfos are sampled in four dtypes; the others are converted from their nearest.
 CAPTURED_AS = {
@@ -121,6 +121,8 @@ def _differentiable(call, dtype):
     op = call.function
     if not dtype.is_floating_point or op._schema.is_mutable or is_foreach(op) or is_random(call):
         return None
+    if stem(call.name) in TIES and len(call.kwargs["self"].unique()) < call.kwargs["self"].numel():
+        return None  # Either of two equal elements may get the gradient.
     first_only = call.copy()
     for tensor in first_only.tensors[:1]:
         tensor.requires_grad_(tensor.is_floating_point())

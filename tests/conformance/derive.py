@@ -3,11 +3,13 @@
 Stock is the oracle, so a derived call need not mean what its source meant, nor even be valid.
 """
 
+import functools
+
 import torch
 
 from .calls import Call, convert, leaves, stem
 from .differences import is_fatal_to_stock
-from .outcome import run
+from .outcome import asserts_on_device, run
 from .semantics import is_pointwise
 
 # Ops that take the arguments of another, whose samples they borrow.
@@ -138,6 +140,7 @@ def _listed(op, arguments):
     return listed
 
 
+@functools.cache
 def _functional_form(op):
     """The overload that takes `op`'s inputs and allocates its own results."""
     wanted = [(argument.name, str(argument.type)) for argument in _inputs(op)]
@@ -170,6 +173,8 @@ def _with_outs(op, arguments, source):
 
 def derive(source, op):
     """A call of `op` made from `source`, or None."""
+    if asserts_on_device(source):
+        return None
     if source.function is op:
         return source
     arguments = _arguments(source, op)
@@ -184,6 +189,9 @@ def derive(source, op):
         if not isinstance(arguments[first], torch.Tensor):
             return None
         arguments[first] = _widened(arguments[first], _common_shape(arguments))
+    functional = _functional_form(op)
+    if functional and asserts_on_device(Call(functional, (), arguments)):
+        return None
     if _outs(op):
         arguments = _with_outs(op, arguments, source)
     return None if arguments is None else Call(op, (), arguments)

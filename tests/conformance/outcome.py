@@ -1,5 +1,6 @@
 """Running a call, and keeping all that it did."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -8,6 +9,13 @@ import torch
 import gems
 
 from .calls import Call, tensors
+
+BAD_DATA = re.compile(
+    r"index.* out of (bounds|range)|out of range: tried|out of DATA bounds|target.* out of (bounds|range)"
+    r"|invalid (max )?index|probability tensor|multinomial distribution|p_in >= 0|between 0 and 1"
+    r"|class values must|repeats can not be negative|Expected idx|elements of source < number",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -28,6 +36,14 @@ def run(call, *, gradients=False):
             return Outcome(call, result, gradients=_gradients(call, result) if gradients else ())
         except Exception as error:
             return Outcome(call, error=error)
+
+
+def asserts_on_device(call):
+    """Whether the call has bad data. A CPU raises for that, but a GPU asserts and is of no use afterwards."""
+    if all(tensor.is_cpu for tensor in call.tensors):
+        return False
+    error = run(call.copy().map_tensors(torch.Tensor.cpu)).error
+    return bool(error and BAD_DATA.search(str(error)))
 
 
 def _gradients(call, result):

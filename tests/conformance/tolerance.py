@@ -52,8 +52,9 @@ class Truth:
         def nudge(tensor):
             if not tensor.is_floating_point():
                 return tensor
-            noise = torch.randn(tensor.shape, dtype=torch.float64, generator=generator).to(tensor.device)
-            return convert(tensor, lambda values: values * (1 + NUDGE * noise))
+            # Towards zero, so that probabilities stay valid; the spread is that of a standard normal.
+            noise = 12**0.5 * torch.rand(tensor.shape, dtype=torch.float64, generator=generator)
+            return convert(tensor, lambda values: values * (1 - NUDGE * noise.to(tensor.device)))
 
         wide = self.call.map_leaves(_widen)
         return [self._run(wide.map_tensors(nudge)) for _ in range(NUDGES)]
