@@ -27,6 +27,8 @@ class Backend:
     # How many programs run side by side, where tiles are cut to share the work evenly.
     workers: Callable[[], int] = lambda: 128
     launcher: Callable[[], Launcher] = CompiledLauncher
+    # Given a size in bytes, a function of shape, strides and dtype; by default torch's own.
+    allocator: Callable[[int], Callable[..., torch.Tensor]] | None = None
     # Modules whose `@op(..., vendor=name)` replace single ops.
     overrides: tuple[str, ...] = ()
 

@@ -1,14 +1,4 @@
-"""What a vendor serves without `force=True`: only where the benchmarks show that gems wins.
-
-The first rule in `defaults.toml` that fits a call decides:
-
-    [[rule]]
-    ops = ["mm.*", "bmm.*"]      # overloads; or `families`, the modules of gems.ops
-    only_on = "amx-bf16"         # one of the vendor's features
-    dtypes = ["bfloat16"]        # of the largest tensor
-    fewer_than = 4096            # elements in the largest tensor
-    serve = false
-"""
+"""What a vendor serves without `force=True`. docs/vendors.md has the format of `defaults.toml`."""
 
 import tomllib
 from dataclasses import dataclass

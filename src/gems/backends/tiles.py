@@ -1,12 +1,4 @@
-"""Tile tables: how large a kernel's blocks are on a vendor's device.
-
-A table is a list of rows in `tiles/*.toml`, and the first row that fits is used:
-
-    [[matmul]]
-    only_on = "avx512"                      # one of the vendor's features
-    when = { m = [1, 16], itemsize = 2 }    # a fact lies in a range, or has a value
-    BLOCK_M = 16                            # the rest is the answer
-"""
+"""Tile tables: how large a kernel's blocks are on a vendor's device. docs/vendors.md has the format."""
 
 import tomllib
 from collections.abc import Callable, Mapping

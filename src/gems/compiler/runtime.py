@@ -76,10 +76,12 @@ class Kernel:
         # The extra slot, for the checks' state, also makes `launch` refuse a checked kernel.
         self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}{'q' * self.is_checked}").pack
 
-    def header(self, grid: Grid) -> bytes:
+    def header(self, grid: Grid, alone: bool = False) -> bytes:
         programs = math.prod(grid)
         is_threaded = (
-            programs > 1 and programs * self.binary.work >= _WORK_FOR_THREADS and not self.is_checked
+            programs > 1
+            and programs * self.binary.work >= _WORK_FOR_THREADS
+            and not (alone or self.is_checked)
         )
         return _HEADER.pack(self.address, self.binary.scratch_bytes, is_threaded, *grid)
 

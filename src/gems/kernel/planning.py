@@ -108,11 +108,14 @@ class Planning:
         arguments = [buffer for buffer in plan.addressed if buffer.is_argument]
         lines = [*plan.guards, *(f"{each.tensor}_at = {each.tensor}.data_ptr()" for each in arguments)]
         lines += self._overlap_checks(arguments)
-        allocate = plan.bind(torch_internals.allocator(plan.backend.device_type))
+        allocator = plan.backend.allocator or (
+            lambda size: torch_internals.allocator(plan.backend.device_type)
+        )
         for step in plan.steps:
             if isinstance(step, Buffer):
                 whole, name = plan.layouts[step], step.tensor
                 layout = ", ".join(map(plan.bind, (whole.shape, tuple(whole.strides), whole.dtype)))
+                allocate = plan.bind(allocator(whole.span * whole.dtype.itemsize))
                 lines += [f"{name} = {allocate}({layout})", f"{name}_at = {name}.data_ptr()"]
             else:
                 lines.append(step)

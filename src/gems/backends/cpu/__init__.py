@@ -6,6 +6,7 @@ import torch
 
 from ..backend import Backend
 from ..launching import CompiledLauncher, Launcher
+from .memory import allocator
 
 
 def _features() -> frozenset[str]:
@@ -32,5 +33,6 @@ CPU = Backend(
     features=_features,
     workers=torch.get_num_threads,
     launcher=_launcher,
+    allocator=allocator,
     overrides=(f"{__name__}.overrides.where",),
 )

@@ -4,6 +4,9 @@ from ...compiler.frontend.direct import compile_kernel
 from ...compiler.runtime import Kernel
 from ..launching import Bind, Launch
 
+# The compiler judges work by block sizes, of which a small tensor fills only a corner.
+_FEWEST_ELEMENTS_FOR_THREADS = 4096
+
 
 class NativeLauncher:
     def __init__(self) -> None:
@@ -18,6 +21,7 @@ class NativeLauncher:
             sources = ", ".join(value.source for value in launch.values)
             owners = ", ".join(value.owner or "None" for value in launch.values)
             return f"{bind(kernel.launch_checked)}({bind(launch.grid)}, [{sources}], [{owners}])"
-        arguments = ", ".join([bind(kernel.header(launch.grid)), *(value.source for value in launch.values)])
+        header = kernel.header(launch.grid, alone=launch.elements < _FEWEST_ELEMENTS_FOR_THREADS)
+        arguments = ", ".join([bind(header), *(value.source for value in launch.values)])
         run = f"{bind(kernel.run)}({bind(kernel.pack)}({arguments}))"
         return f"if status := {run}: {bind(kernel.fail)}(status, {bind(launch.grid)})"
