@@ -22,11 +22,26 @@ def _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta
 
 
 @triton.jit
+def _describe(ptr, rows, columns, strides, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """A descriptor's last dimension must be the contiguous one."""
+    if not isinstance(strides[2], tl.tensor):
+        tiles = tl.make_tensor_descriptor(ptr, [rows, columns], [strides[1], 1], [ROWS, COLUMNS])
+    else:
+        tiles = tl.make_tensor_descriptor(ptr, [columns, rows], [strides[2], 1], [COLUMNS, ROWS])
+    return tiles
+
+
+@triton.jit
+def _load_described(tiles, row, column, strides):
+    return tiles.load([row, column]) if not isinstance(strides[2], tl.tensor) else tiles.load([column, row]).T
+
+
+@triton.jit
 def tiled_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
     m, n, k, tile_m, tile_n, part_k, parts,
     TOTAL: tl.constexpr, PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, DESCRIBED: tl.constexpr = False,
 ):  # fmt: skip
     """The inner dimension may be cut into `parts`, each of which has its own matrix in `out`."""
     down, across = tl.cdiv(m, tile_m), tl.cdiv(n, tile_n)
@@ -42,25 +57,27 @@ def tiled_product(
     )
 
     batch, first = matrix // parts, matrix % parts * part_k
+    a_ptr += batch * a_strides[0] + first * a_strides[2]
+    b_ptr += batch * b_strides[0] + first * b_strides[1]
     depth, inner = tl.minimum(k - first, part_k), tl.arange(0, BLOCK_K).to(INDEX)
-    a_ptrs = (
-        a_ptr
-        + (batch * a_strides[0] + first * a_strides[2])
-        + (rows * a_strides[1] + inner[None, :] * a_strides[2])
-    )
-    b_ptrs = (
-        b_ptr
-        + (batch * b_strides[0] + first * b_strides[1])
-        + (inner[:, None] * b_strides[1] + columns * b_strides[2])
-    )
+    if DESCRIBED:
+        a_tiles = _describe(a_ptr, m, depth, a_strides, BLOCK_M, BLOCK_K)
+        b_tiles = _describe(b_ptr, depth, n, b_strides, BLOCK_K, BLOCK_N)
+    else:
+        a_ptrs = a_ptr + (rows * a_strides[1] + inner[None, :] * a_strides[2])
+        b_ptrs = b_ptr + (inner[:, None] * b_strides[1] + columns * b_strides[2])
     total = tl.zeros((BLOCK_M, BLOCK_N), TOTAL)
     for done in range(0, depth, BLOCK_K):
-        in_depth = inner < depth - done
-        a = tl.load(a_ptrs, in_rows & in_depth[None, :], 0)
-        b = tl.load(b_ptrs, in_depth[:, None] & in_columns, 0)
+        if DESCRIBED:
+            a = _load_described(a_tiles, first_row, done, a_strides)
+            b = _load_described(b_tiles, done, first_column, b_strides)
+        else:
+            in_depth = inner < depth - done
+            a = tl.load(a_ptrs, in_rows & in_depth[None, :], 0)
+            b = tl.load(b_ptrs, in_depth[:, None] & in_columns, 0)
+            a_ptrs += BLOCK_K * a_strides[2]
+            b_ptrs += BLOCK_K * b_strides[1]
         total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=TOTAL)
-        a_ptrs += BLOCK_K * a_strides[2]
-        b_ptrs += BLOCK_K * b_strides[1]
     mask = in_rows & in_columns
     _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, rows, columns, mask)
 

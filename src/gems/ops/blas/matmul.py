@@ -74,6 +74,8 @@ def _multiply(
         tile = config["BLOCK_M"], config["BLOCK_N"]
         if grain := config.pop("grain", None):
             tile = balanced_tile(batch * parts, m, n, *tile, grain)
+        if not (_can_describe(a) and _can_describe(b)):
+            config.pop("DESCRIBED", None)
         grid = batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1])
         launch(tiled_product, grid, *operands, *tile, part_k, parts, total, precision, **config)
     else:
@@ -83,6 +85,19 @@ def _multiply(
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)
+
+
+def _can_describe(matrices: Array) -> bool:
+    """A tensor descriptor wants contiguous rows or columns that start at multiples of 16 bytes."""
+    unit, step = sorted(matrices.strides[1:])
+    starts = (step, matrices.strides[0], matrices.offset)
+    is_aligned = all(start * matrices.dtype.itemsize % 16 == 0 for start in starts)
+    return (
+        bool(matrices.buffer and matrices.buffer.is_aligned)
+        and unit == 1
+        and is_aligned
+        and 0 < matrices.span < 2**30
+    )
 
 
 def _is_along_k(b: Array) -> bool:
