@@ -1,13 +1,7 @@
-"""One kernel for every reduction over any dimensions of arrays of any strides.
+"""One kernel for every reduction over any dimensions of arrays of any strides."""
 
-A program reduces a tile of results, with the contiguous dimension last in the tile. Where that gives
-too few programs, the reduced range is cut into parts, and a second launch reduces their totals.
-The cut depends on shapes alone, so results are the same on every run and thread count.
-"""
-
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,74 +10,157 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import apply_formula, convert, offset_of, read_operand, reduce_with, store, unravel
-from .launch import launch, tiles
+from .blocks import apply_formula, convert, read_operand, reduce_with, store, unravel
+from .declining import require
+from .launch import launch
 from .operands import Operands
 from .plan import empty
-from .shapes import Shape, cdiv, coalesce, wrap_dims
+from .shapes import Shape, wrap_dims
+from .sweep import Sweep, locate, locate_result, steps_of
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """`finish(*combine(prepare(*operands), ...), *parameters)`, on totals of one or more fields."""
+    """`finish(*combine(prepare(*operands), ...), *parameters)`, on totals of one or more fields.
 
-    combine: JITFunction  # Takes the fields of two totals, in any order, and returns those of one.
+    `combine` takes the fields of two totals, in any order, and returns those of one. If it has only
+    two parameters it is applied to each field apart, which is much faster on a CPU. Fields that depend
+    on each other get that speed from `fold(*values, active, count, AXIS)`, which turns a whole tile
+    into a total by plain sums and maxima.
+    """
+
+    combine: JITFunction
     identity: Sequence[int | float]
     dtypes: Sequence[torch.dtype]
     prepare: JITFunction | None = None  # By default the operands are the fields.
     finish: JITFunction | None = None  # By default the fields are the results.
+    fold: JITFunction | None = None
+
+    @property
+    def merging(self) -> "Reduction":
+        """The same reduction, of operands that are totals already."""
+        return replace(self, prepare=None, fold=None)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "identity": list(map(tl.constexpr, self.identity)), "fields": self.dtypes,
+            "PREPARE": self.prepare, "FOLD": self.fold, "COMBINE": self.combine, "APART": len(self.combine.arg_names) == 2,
+            "FINISH": self.finish,
+        }  # fmt: skip
+
+
+@triton.jit
+def filled(SHAPE: tl.constexpr, identity, fields):
+    totals = ()
+    for k in tl.static_range(len(fields)):
+        totals += (tl.full(SHAPE, identity[k], fields[k]),)
+    return totals
+
+
+@triton.jit
+def as_fields(values, active, identity, fields):
+    masked = ()
+    for k in tl.static_range(len(fields)):
+        masked += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
+    return masked
+
+
+@triton.jit
+def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
+    if APART:
+        totals = ()
+        for k in tl.static_range(len(left)):
+            totals += (COMBINE(left[k], right[k]),)
+    else:
+        totals = COMBINE(*left, *right)
+    return totals
+
+
+@triton.jit
+def _along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
+    if APART:
+        totals = ()
+        for k in tl.static_range(len(blocks)):
+            totals += (reduce_with(blocks[k], AXIS, COMBINE),)
+    else:
+        totals = reduce_with(blocks, AXIS, COMBINE)
+    return totals
+
+
+@triton.jit
+def total_of_step(
+    tile, step, extent, operands, strides, types, identity, fields,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, DEFERRED: tl.constexpr,
+):  # fmt: skip
+    coordinates, active, count = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+    if FOLD is not None:
+        totals = FOLD(
+            *apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active), active, count, AXIS
+        )  # fmt: skip
+    else:
+        values = apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active)
+        totals = as_fields(values, active, identity, fields)
+        if not DEFERRED:
+            totals = _along(totals, AXIS, COMBINE, APART)
+    return totals
+
+
+@triton.jit
+def total_of_part(
+    tile, extent, operands, strides, types, identity, fields,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, DEFERRED: tl.constexpr,
+):  # fmt: skip
+    """If `DEFERRED`, each element of the tile keeps a total of its own until the last step."""
+    if DEFERRED:
+        totals = filled((KEPT, REDUCED) if AXIS == 1 else (REDUCED, KEPT), identity, fields)
+    else:
+        totals = filled((KEPT,), identity, fields)
+    first, last = steps_of(tile, extent)
+    for step in range(first, last):
+        new = total_of_step(
+            tile, step, extent, operands, strides, types, identity, fields,
+            PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+        )  # fmt: skip
+        totals = combined(totals, new, COMBINE, APART)
+    if DEFERRED:
+        totals = _along(totals, AXIS, COMBINE, APART)
+    return totals
 
 
 @triton.jit
 def _reduce(
-    outputs, output_strides, operands, strides, types, parameters, identity, fields,
-    tile_counts, kept_size, outer_sizes, reduced_size, steps, steps_in_part,
-    PREPARE: tl.constexpr, COMBINE: tl.constexpr, FINISH: tl.constexpr,
-    AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, INDEX: tl.constexpr,
-    DEFERRED: tl.constexpr = False,
+    outputs, output_strides, operands, strides, types, parameters, identity, fields, tile_counts, extent,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, FINISH: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    FIELDS: tl.constexpr = len(fields)
-    LAST: tl.constexpr = len(tile_counts) - 1
-    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)  # The part comes first.
-    kept = tile[LAST] * KEPT + tl.arange(0, KEPT)
-    kept_2d = tl.expand_dims(kept, AXIS)
-
-    totals = ()
-    for k in tl.static_range(FIELDS):
-        if DEFERRED:
-            totals += (tl.full((KEPT, REDUCED) if AXIS == 1 else (REDUCED, KEPT), identity[k], fields[k]),)
-        else:
-            totals += (tl.full((KEPT,), identity[k], fields[k]),)
-
-    first = tile[0] * steps_in_part
-    for step in range(first, tl.minimum(first + steps_in_part, steps)):
-        place = unravel(step, outer_sizes)
-        reduced = tl.expand_dims(place[len(place) - 1] * REDUCED + tl.arange(0, REDUCED), 1 - AXIS)
-        active = (kept_2d < kept_size) & (reduced < reduced_size)
-        coordinates = tile[1:LAST] + place[: len(place) - 1] + (kept_2d, reduced)
-        values = apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active)
-        new = ()
-        for k in tl.static_range(FIELDS):
-            new += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
-        if not DEFERRED:
-            new = reduce_with(new, AXIS, COMBINE)
-        totals = (COMBINE(totals[0], new[0]),) if FIELDS == 1 else COMBINE(*totals, *new)
-
-    if DEFERRED:
-        totals = reduce_with(totals, AXIS, COMBINE)
+    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
+    totals = total_of_part(
+        tile, extent, operands, strides, types, identity, fields,
+        PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+    )  # fmt: skip
     if FINISH is not None:
         totals = (FINISH(*totals, *parameters),) if len(outputs) == 1 else FINISH(*totals, *parameters)
     for k in tl.static_range(len(outputs)):
-        store(outputs[k] + offset_of(tile[:LAST] + (kept,), output_strides[k]), totals[k], kept < kept_size)
+        offsets, exists = locate_result(tile, output_strides[k], extent, KEPT)
+        store(outputs[k] + offsets, totals[k], exists)
 
 
 def reduced_dims(dims: int | Sequence[int] | None, rank: int) -> Shape:
     """None and an empty list mean all of them."""
+    require(rank <= 64)
     return tuple(range(rank)) if dims is None or dims == [] else wrap_dims(dims, rank)
 
 
 def reduced_shape(shape: Sequence[int], dims: Sequence[int], keepdim: bool) -> Shape:
     return tuple(1 if dim in dims else size for dim, size in enumerate(shape) if keepdim or dim not in dims)
+
+
+def shape_of(operands: Sequence[Any]) -> Shape:
+    return getattr(operands[0], "operand", operands[0]).shape
 
 
 def reduce(
@@ -97,58 +174,27 @@ def reduce(
 
     Operands are as for `elementwise`. `out` has the other dimensions, with or without ones for `dims`.
     """
-    shape = getattr(operands[0], "operand", operands[0]).shape
-    kept_dims = [dim for dim in range(len(shape)) if dim not in dims]
-    kept_shape = [shape[dim] for dim in kept_dims]
-    outputs = [each.view(*kept_shape) for each in ([out] if isinstance(out, Array) else out)]
-    if 0 in kept_shape:
-        return
-    inputs = Operands(operands, shape)
-    arrays = list(inputs.walked.values())
-    order = arrays[0].memory_order
-    kept_order = [dim for dim in order if dim not in dims]
-    by_memory = [kept_dims.index(dim) for dim in kept_order]
-    kept, kept_strides = _merged(
-        [*(array.permute(kept_order) for array in arrays), *(each.permute(by_memory) for each in outputs)]
-    )
-    reduced, reduced_strides = _merged(
-        [array.permute([dim for dim in order if dim in dims]) for array in arrays]
-    )
-    is_inner = kept == (1,) or (reduced != (1,) and abs(reduced_strides[0][-1]) < abs(kept_strides[0][-1]))
+    inputs = Operands(operands, shape_of(operands))
+    sweep = Sweep("reduce", list(inputs.walked.values()), [out] if isinstance(out, Array) else out, dims)
+    if sweep.parts > 1:
+        reduce(reduction.merging, sweep.results, totals_of_parts(reduction, sweep, inputs), [0], parameters)
+    else:
+        strides = [Strides((0, *each.strides)) for each in sweep.results]
+        _launch(reduction, sweep, inputs, sweep.results, strides, parameters)
 
-    config = tiles(
-        "reduce", layout="inner" if is_inner else "outer", kept=kept[-1], reduced=reduced[-1],
-        itemsize=arrays[0].dtype.itemsize,
+
+def totals_of_parts(reduction: Reduction, sweep: Sweep, inputs: Operands) -> list[Array]:
+    """An array for each field, whose first dimension counts the parts."""
+    totals = [empty((sweep.parts, *sweep.kept), dtype) for dtype in reduction.dtypes]
+    _launch(replace(reduction, finish=None), sweep, inputs, totals, [each.strides for each in totals], ())
+    return totals
+
+
+def _launch(
+    reduction: Reduction, sweep: Sweep, inputs: Operands, outputs: list[Array], strides: list[Strides],
+    parameters: Sequence[Any],
+) -> None:  # fmt: skip
+    launch(
+        _reduce, sweep.grid, outputs, strides, *inputs.arguments(sweep.strides[: len(inputs.walked)]), parameters,
+        DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments, **sweep.arguments,
     )  # fmt: skip
-    tile_counts = [*kept[:-1], cdiv(kept[-1], config["KEPT"])]
-    outer_sizes = [*reduced[:-1], cdiv(reduced[-1], config["REDUCED"])]
-    steps = math.prod(outer_sizes)
-    parts = max(1, min(config.pop("programs") // math.prod(tile_counts), steps // config.pop("min_steps")))
-    strides = [
-        (*own[:-1], *others[:-1], own[-1], others[-1])
-        for own, others in zip(kept_strides, reduced_strides, strict=False)
-    ]
-
-    def run(targets: list[Array], target_strides: list[Shape], finish: JITFunction | None) -> None:
-        launch(
-            _reduce, parts * math.prod(tile_counts), targets, list(map(Strides, target_strides)),
-            *inputs.arguments(strides), parameters if finish else (), list(map(tl.constexpr, reduction.identity)),
-            reduction.dtypes, [parts, *tile_counts], kept[-1], outer_sizes, reduced[-1], steps, cdiv(steps, parts),
-            reduction.prepare, reduction.combine, finish,
-            AXIS=int(is_inner), **config,
-        )  # fmt: skip
-
-    output_strides = kept_strides[len(arrays) :]
-    if parts == 1:
-        run(outputs, [(0, *own) for own in output_strides], reduction.finish)
-        return
-    partial = [empty((parts, *kept), dtype) for dtype in reduction.dtypes]
-    run(partial, [each.strides for each in partial], None)
-    merged_outputs = [each.as_strided(kept, own) for each, own in zip(outputs, output_strides, strict=True)]
-    second = Reduction(reduction.combine, reduction.identity, reduction.dtypes, None, reduction.finish)
-    reduce(second, merged_outputs, partial, [0], parameters)
-
-
-def _merged(arrays: list[Array]) -> tuple[Shape, list[Shape]]:
-    sizes, strides = coalesce(arrays[0].shape, [array.strides for array in arrays])
-    return sizes or (1,), [own or (1,) for own in strides]

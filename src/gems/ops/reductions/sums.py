@@ -1,47 +1,82 @@
-"""Sums and means."""
-
-import math
+"""Sums, means and products."""
 
 import torch
 import triton
+import triton.language as tl
 
+from ...kernel import libdevice
 from ...kernel.array import Array
+from ...kernel.combiners import plus, times, total_type
 from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
+from ...kernel.dtypes import FLOATS, NUMERIC, opmath
 from ...kernel.operands import As
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduce, reduced_dims, reduced_shape
+from ...kernel.plan import default_dtype
+from ...kernel.reduction import Reduction, reduced_dims
 from ...kernel.registry import op
-
-Dims = list[int] | None
-
-
-@triton.jit
-def plus(x, y):
-    return x + y
+from ...kernel.statistics import exponentials
+from .results import Dims, count_of, reduced
 
 
-@triton.jit
-def _divided(total, count):
-    return total / count
+def summed_type(x: Array, dtype: torch.dtype | None = None) -> torch.dtype:
+    return dtype or (x.dtype if x.dtype in FLOATS else torch.int64)
 
 
 @op("sum", "sum.dim_IntList")
 def sum_(x: Array, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Array:
-    dtype = dtype or (x.dtype if x.dtype in FLOATS else torch.int64)
-    dims = reduced_dims(dim, x.ndim)
-    out = empty(reduced_shape(x.shape, dims, keepdim), dtype)
-    total = opmath(dtype) if dtype in FLOATS else torch.int64
-    reduce(Reduction(plus, [0], [total]), out, [As(x, dtype)], dims)
-    return out
+    dtype = summed_type(x, dtype)
+    total = Reduction(plus, [0], [total_type(dtype)])
+    return reduced(total, dtype, [As(x, dtype)], reduced_dims(dim, x.ndim), keepdim)
+
+
+@triton.jit
+def _nan_as_zero(x):
+    return tl.where(x == x, x, 0)
+
+
+@op("nansum")
+def nansum(x: Array, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None) -> Array:
+    if x.dtype not in FLOATS:
+        return sum_(x, dim, keepdim, dtype=dtype)
+    dtype = dtype or x.dtype
+    require(dtype in FLOATS, "integer sum of floats")
+    total = Reduction(plus, [0], [opmath(dtype)], _nan_as_zero)
+    return reduced(total, dtype, [As(x, dtype)], reduced_dims(dim, x.ndim), keepdim)
+
+
+@triton.jit
+def divided(total, count):
+    return libdevice.div_rn(total, count)
 
 
 @op("mean", "mean.dim")
 def mean(x: Array, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Array:
-    dtype = dtype or x.dtype
+    dtype, dims = dtype or x.dtype, reduced_dims(dim, x.ndim)
     require(dtype in FLOATS)
-    dims = reduced_dims(dim, x.ndim)
-    out = empty(reduced_shape(x.shape, dims, keepdim), dtype)
-    count = float(math.prod(x.shape[each] for each in dims))
-    reduce(Reduction(plus, [0], [opmath(dtype)], finish=_divided), out, [As(x, opmath(dtype))], dims, [count])
-    return out
+    average = Reduction(plus, [0], [opmath(dtype)], finish=divided)
+    return reduced(average, dtype, [As(x, opmath(dtype))], dims, keepdim, [float(count_of(x, dims))])
+
+
+@op("prod", "prod.dim_int")
+def prod(x: Array, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Array:
+    dtype = summed_type(x, dtype)
+    product = Reduction(times, [1], [total_type(dtype)])
+    return reduced(product, dtype, [As(x, dtype)], reduced_dims(dim, x.ndim), keepdim)
+
+
+@op("trace", dtypes=NUMERIC)
+def trace(x: Array) -> Array:
+    require(x.ndim == 2)
+    return sum_(x.as_strided([min(x.shape)], [sum(x.strides)]))
+
+
+@triton.jit
+def _logarithm(peak, total):
+    return libdevice.log(total) + peak
+
+
+@op("logsumexp")
+def logsumexp(x: Array, dim: list[int], keepdim: bool) -> Array:
+    require(dim or not x.ndim)
+    dtype = x.dtype if x.dtype in FLOATS else default_dtype()
+    total = exponentials(opmath(dtype), _logarithm)
+    return reduced(total, dtype, [As(x, dtype)], reduced_dims(dim, x.ndim), keepdim)

@@ -1,0 +1,51 @@
+"""The plain ways to combine two totals, and the types that totals are kept in."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from .dtypes import FLOATS, limits, opmath
+from .plan import on_cpu
+
+
+@triton.jit
+def plus(x, y):
+    return x + y
+
+
+@triton.jit
+def times(x, y):
+    return x * y
+
+
+@triton.jit
+def larger(x, y):
+    return tl.maximum(x, y, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def smaller(x, y):
+    return tl.minimum(x, y, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def pick(x, is_chosen, AXIS: tl.constexpr):
+    """The one chosen element along the axis, bit for bit, of a block of 32 or 64 bits."""
+    bits = x.to(tl.int64 if x.dtype.primitive_bitwidth == 64 else tl.int32, bitcast=True)
+    return tl.sum(tl.where(is_chosen, bits, 0), AXIS).to(x.dtype, bitcast=True)
+
+
+def total_type(dtype: torch.dtype) -> torch.dtype:
+    """Of 32 or 64 bits. Integers wrap alike in any width."""
+    return opmath(dtype) if dtype in FLOATS or dtype == torch.int64 else torch.int32
+
+
+def precise_type(dtype: torch.dtype) -> torch.dtype:
+    """For the ops in which torch on a CPU accumulates fp32 in fp64."""
+    return torch.float64 if dtype == torch.float32 and on_cpu() else total_type(dtype)
+
+
+def extreme(dtype: torch.dtype, is_largest: bool) -> int | float:
+    return ((-math.inf, math.inf) if dtype in FLOATS else limits(dtype))[is_largest]

@@ -1,0 +1,58 @@
+"""The two statistics that several families of ops share: moments, and sums of exponentials."""
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+from .dtypes import limits
+from .reduction import Reduction
+
+
+@triton.jit
+def _moments_of_tile(x, active, count, AXIS: tl.constexpr):
+    """Two passes. The deviations' own sum makes up for the rounding of the first mean."""
+    count = count.to(x.dtype)
+    rough = tl.sum(tl.where(active, x, 0), AXIS) / count
+    deviation = tl.where(active, x - tl.expand_dims(rough, AXIS), 0)
+    drift, squares = tl.sum(deviation, AXIS), tl.sum(deviation * deviation, AXIS)
+    shift = drift / count
+    squares -= shift * drift
+    mean = rough + shift
+    return tl.broadcast_to(count, mean.shape), mean, tl.where(squares < 0, 0, squares)
+
+
+@triton.jit
+def _merge_moments(count, mean, squares, other_count, other_mean, other_squares):
+    """Chan's formula."""
+    total, gap = count + other_count, other_mean - mean
+    share = tl.where(count == 0, 1, other_count / total)
+    return total, mean + gap * share, squares + other_squares + gap * (count * share) * gap
+
+
+def moments(dtype: torch.dtype, finish: JITFunction | None, prepare: JITFunction | None = None) -> Reduction:
+    """Its fields are the count, the mean and the sum of squared deviations."""
+    return Reduction(_merge_moments, [0, 0, 0], [dtype] * 3, prepare, finish, _moments_of_tile)
+
+
+@triton.jit
+def _exponentials_of_tile(x, active, count, AXIS: tl.constexpr):
+    MOST: tl.constexpr = 1.7976931348623157e308 if x.dtype == tl.float64 else 3.4028234663852886e38
+    most = tl.full((), MOST, x.dtype)
+    peak = tl.minimum(tl.maximum(tl.max(tl.where(active, x, -most), AXIS), -most), most)
+    return peak, tl.sum(tl.where(active, tl.exp(x - tl.expand_dims(peak, AXIS)), 0), AXIS)
+
+
+@triton.jit
+def _merge_exponentials(peak, total, other_peak, other_total):
+    highest = tl.maximum(peak, other_peak)
+    return highest, total * tl.exp(peak - highest) + other_total * tl.exp(other_peak - highest)
+
+
+def exponentials(dtype: torch.dtype, finish: JITFunction, prepare: JITFunction | None = None) -> Reduction:
+    """Its fields are the peak and the sum of `exp(x - peak)`.
+
+    The peak is kept finite, so the sum is 0 for a row of -inf, and infinite for one that holds inf.
+    """
+    identity = [limits(dtype)[0], 0]
+    return Reduction(_merge_exponentials, identity, [dtype] * 2, prepare, finish, _exponentials_of_tile)

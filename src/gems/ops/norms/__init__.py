@@ -1,0 +1,1 @@
+"""Ops that rescale elements by statistics of their row, group or channel."""

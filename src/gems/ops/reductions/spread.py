@@ -1,0 +1,58 @@
+"""Variances and standard deviations."""
+
+import triton
+
+from ...kernel import libdevice
+from ...kernel.array import Array
+from ...kernel.combiners import precise_type
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS
+from ...kernel.operands import As
+from ...kernel.plan import empty
+from ...kernel.reduction import reduce, reduced_dims, reduced_shape
+from ...kernel.registry import op
+from ...kernel.statistics import moments
+from .results import Dims, count_of
+
+
+@triton.jit
+def _spread(count, mean, squares, freedom, TAKES_ROOT):
+    variance = libdevice.div_rn(squares, freedom)
+    return libdevice.sqrt(variance) if TAKES_ROOT else variance
+
+
+@triton.jit
+def _spread_and_mean(count, mean, squares, freedom, TAKES_ROOT):
+    return _spread(count, mean, squares, freedom, TAKES_ROOT), mean
+
+
+def _measure(
+    x: Array, dim: Dims, correction: float | None, keepdim: bool, *, takes_root: bool, with_mean: bool
+) -> tuple[Array, ...]:
+    dims, field = reduced_dims(dim, x.ndim), precise_type(x.dtype)
+    freedom = float(count_of(x, dims) - (1 if correction is None else correction))
+    require(freedom > 0 and x.numel, "no degrees of freedom")  # torch warns.
+    outputs = tuple(empty(reduced_shape(x.shape, dims, keepdim), x.dtype) for _ in range(1 + with_mean))
+    reduction = moments(field, _spread_and_mean if with_mean else _spread)
+    reduce(reduction, outputs, [As(x, field)], dims, [freedom, takes_root])
+    return outputs
+
+
+@op("var.correction", dtypes=FLOATS)
+def var(x: Array, dim: Dims, *, correction: float | None, keepdim: bool) -> Array:
+    return _measure(x, dim, correction, keepdim, takes_root=False, with_mean=False)[0]
+
+
+@op("std.correction", dtypes=FLOATS)
+def std(x: Array, dim: Dims, *, correction: float | None, keepdim: bool) -> Array:
+    return _measure(x, dim, correction, keepdim, takes_root=True, with_mean=False)[0]
+
+
+@op("var_mean.correction", dtypes=FLOATS)
+def var_mean(x: Array, dim: Dims, *, correction: float | None, keepdim: bool) -> tuple[Array, ...]:
+    return _measure(x, dim, correction, keepdim, takes_root=False, with_mean=True)
+
+
+@op("std_mean.correction", dtypes=FLOATS)
+def std_mean(x: Array, dim: Dims, *, correction: float | None, keepdim: bool) -> tuple[Array, ...]:
+    return _measure(x, dim, correction, keepdim, takes_root=True, with_mean=True)

@@ -1,0 +1,110 @@
+"""Running sums, products and extremes."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+from ...kernel import libdevice
+from ...kernel.array import Array, coordinate, iota
+from ...kernel.combiners import extreme, larger, plus, precise_type, smaller, times, total_type
+from ...kernel.copying import copy
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS
+from ...kernel.operands import As
+from ...kernel.plan import empty
+from ...kernel.reduction import Reduction
+from ...kernel.registry import op
+from ...kernel.scan import scan
+from ...kernel.shapes import wrap_dim
+from ..reductions.extremes import winner
+from ..reductions.sums import summed_type
+
+
+def _accumulate(combine: JITFunction, identity: int, x: Array, dim: int, dtype: torch.dtype) -> Array:
+    require(dtype != torch.bool)
+    out = empty(x.shape, dtype)
+    scan(Reduction(combine, [identity], [precise_type(dtype)]), [out], [As(x, dtype)], wrap_dim(dim, x.ndim))
+    return out
+
+
+@op("cumsum")
+def cumsum(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Array:
+    return _accumulate(plus, 0, x, dim, summed_type(x, dtype))
+
+
+@op("cumprod")
+def cumprod(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Array:
+    return _accumulate(times, 1, x, dim, summed_type(x, dtype))
+
+
+@op("cumsum_")
+def cumsum_(x: Array, dim: int, *, dtype: torch.dtype | None) -> Array:
+    require(dtype in (None, x.dtype))
+    return copy(x, cumsum(x, dim, dtype=x.dtype))
+
+
+@op("cumprod_")
+def cumprod_(x: Array, dim: int, *, dtype: torch.dtype | None) -> Array:
+    require(dtype in (None, x.dtype))
+    return copy(x, cumprod(x, dim, dtype=x.dtype))
+
+
+@triton.jit
+def _log_add_exp(x, y):
+    low, high = smaller(x, y), larger(x, y)
+    return high + libdevice.log1p(libdevice.exp(tl.where(low == high, 0, low - high)))
+
+
+@op("logcumsumexp", "_logcumsumexp", dtypes=FLOATS)
+def logcumsumexp(x: Array, dim: int) -> Array:
+    out = empty(x.shape, x.dtype)
+    scan(Reduction(_log_add_exp, [-math.inf], [precise_type(x.dtype)]), [out], [x], wrap_dim(dim, x.ndim))
+    return out
+
+
+@triton.jit
+def _last_largest(x, position, y, other_position):
+    return winner(x, position, y, other_position, x > y, position > other_position)
+
+
+@triton.jit
+def _last_smallest(x, position, y, other_position):
+    return winner(x, position, y, other_position, x < y, position > other_position)
+
+
+def _track_best(is_max: bool, x: Array, values: Array, positions: Array, dim: int) -> None:
+    require(x.shape == values.shape == positions.shape)
+    require(values.dtype == x.dtype and positions.dtype == torch.int64)
+    dim, field = wrap_dim(dim, x.ndim), total_type(x.dtype)
+    fields = [field, torch.int32 if x.numel < 2**31 else torch.int64]
+    reduction = Reduction(
+        _last_largest if is_max else _last_smallest, [extreme(field, not is_max), -1], fields
+    )
+    scan(reduction, [values, positions], [x, coordinate(x.shape, dim) if x.ndim else iota(())], dim)
+
+
+@op("_cummax_helper")
+def cummax_into(x: Array, values: Array, positions: Array, dim: int) -> None:
+    _track_best(True, x, values, positions, dim)
+
+
+@op("_cummin_helper")
+def cummin_into(x: Array, values: Array, positions: Array, dim: int) -> None:
+    _track_best(False, x, values, positions, dim)
+
+
+@op("cummax", out=False)
+def cummax(x: Array, dim: int) -> tuple[Array, Array]:
+    results = empty(x.shape, x.dtype), empty(x.shape, torch.int64)
+    cummax_into(x, *results, dim)
+    return results
+
+
+@op("cummin", out=False)
+def cummin(x: Array, dim: int) -> tuple[Array, Array]:
+    results = empty(x.shape, x.dtype), empty(x.shape, torch.int64)
+    cummin_into(x, *results, dim)
+    return results
