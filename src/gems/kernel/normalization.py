@@ -45,7 +45,7 @@ def _normalize(
     blanks, parameters, identity, fields, tile_counts, extent,
     FORMULA: tl.constexpr, PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr,
     FINISH: tl.constexpr, ONE_STEP: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    DEFERRED: tl.constexpr, INDEX: tl.constexpr,
+    STATISTICS: tl.constexpr, DEFERRED: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """With `ONE_STEP` no loop or store parts the two passes, so Triton merges the work that they share."""
     tile, first = unravel(tl.program_id(0).to(INDEX), tile_counts), tl.zeros((), INDEX)
@@ -60,10 +60,10 @@ def _normalize(
             PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
         )  # fmt: skip
     if FINISH is not None:
-        totals = (FINISH(*totals, *parameters),) if len(saved) == 1 else FINISH(*totals, *parameters)
+        totals = (FINISH(*totals, *parameters),) if STATISTICS == 1 else FINISH(*totals, *parameters)
 
     statistics = ()
-    for k in tl.static_range(len(saved)):
+    for k in tl.static_range(STATISTICS):
         statistics += (tl.expand_dims(totals[k], AXIS),)
     if ONE_STEP:
         _map_step(
@@ -79,7 +79,7 @@ def _normalize(
                 FORMULA, AXIS, KEPT, REDUCED,
             )  # fmt: skip
 
-    for k in tl.static_range(len(saved)):
+    for k in tl.static_range(STATISTICS):
         if saved_strides[k] is not None:
             offsets, exists = locate_result(tile, saved_strides[k], extent, KEPT)
             store(saved[k] + offsets, totals[k], exists)
@@ -118,8 +118,8 @@ def normalize(
         _normalize, sweep.grid, outputs, sweep.strides[-len(outputs) :], saved, saved_strides,
         *inputs.arguments(sweep.strides[: len(inputs.walked)]),
         *more.arguments(sweep.strides[len(inputs.walked) : -len(outputs)]), [None] * len(saved), parameters,
-        FORMULA=formula, ONE_STEP=sweep.steps == 1, DEFERRED=sweep.is_deferred and not reduction.fold,
-        **reduction.arguments, **sweep.arguments,
+        FORMULA=formula, ONE_STEP=sweep.steps == 1, STATISTICS=len(saved),
+        DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments, **sweep.arguments,
     )  # fmt: skip
 
 

@@ -11,7 +11,15 @@ from .array import Array
 from .declining import require
 from .dtypes import ALL
 from .expression import (
-    FLOAT_ONLY, PROMOTED, SAME_FLOAT, SAME_NUMERIC, TO_BOOL, TO_FLOAT, Expression, Operand, Rule,
+    FLOAT_ONLY,
+    PROMOTED,
+    SAME_FLOAT,
+    SAME_NUMERIC,
+    TO_BOOL,
+    TO_FLOAT,
+    Expression,
+    Operand,
+    Rule,
 )  # fmt: skip
 from .registry import Operator, add, name_for, overloads_of
 

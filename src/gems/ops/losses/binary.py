@@ -78,4 +78,6 @@ def soft_margin_loss(x: Array, target: Array, reduction: int) -> Array:
 @op("soft_margin_loss_backward", dtypes=FLOATS)
 def soft_margin_loss_backward(grad: Array, x: Array, target: Array, reduction: int) -> Array:
     require(broadcast_shapes(x.shape, target.shape) == x.shape, "broadcast input")
-    return gradient(_soft_margin_gradient, reduction, elementwise_strides(x.shape, [target, x]), grad, x, target)
+    return gradient(
+        _soft_margin_gradient, reduction, elementwise_strides(x.shape, [target, x]), grad, x, target
+    )

@@ -66,7 +66,9 @@ def _operands(x: Array, target: Array, weight: Array | None, ignored: int) -> li
     return [As(target, torch.int64), offsets, Pointer(x), x.strides[dim], x.shape[dim], weights, ignored]
 
 
-def _forward(x: Array, target: Array, weight: Array | None, reduction: int, ignored: int) -> tuple[Array, Array]:
+def _forward(
+    x: Array, target: Array, weight: Array | None, reduction: int, ignored: int
+) -> tuple[Array, Array]:
     require(reduction in (NONE, MEAN, SUM))
     operands = _operands(x, target, weight, ignored)
     if reduction == NONE and target.ndim:

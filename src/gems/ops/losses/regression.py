@@ -17,7 +17,9 @@ from .pairwise import gradient, loss
 
 def _broadcast_loss(formula: JITFunction, reduction: int, x: Array, target: Array, *parameters: Any) -> Array:
     shape = broadcast_shapes(x.shape, target.shape)
-    return loss(formula, reduction, elementwise_strides(shape, [x, target]), x.expand(shape), target, *parameters)
+    return loss(
+        formula, reduction, elementwise_strides(shape, [x, target]), x.expand(shape), target, *parameters
+    )
 
 
 @triton.jit

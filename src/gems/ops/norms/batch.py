@@ -19,7 +19,13 @@ from ...kernel.reduction import reduce
 from ...kernel.registry import op
 from ...kernel.statistics import moments
 from .standardizing import (
-    Gradients, gradient_sums, input_gradient, inverse_deviation, parameter_type, standardized, weighted,
+    Gradients,
+    gradient_sums,
+    input_gradient,
+    inverse_deviation,
+    parameter_type,
+    standardized,
+    weighted,
 )  # fmt: skip
 
 Results = tuple[Array, Array, Array]
@@ -84,9 +90,21 @@ def batch_norm(
         return (out, empty((0,), dtype), empty((0,), dtype)) if on_cpu() else (out, mean, rstd)
 
     variance = running_mean and empty(channels, field)
-    normalize(moments(field, _statistics), _standardized, out, [x], dims, [mean, rstd, variance], affine, [float(eps)])
+    normalize(
+        moments(field, _statistics),
+        _standardized,
+        out,
+        [x],
+        dims,
+        [mean, rstd, variance],
+        affine,
+        [float(eps)],
+    )
     if running_mean and running_variance:
-        require(not running_mean.may_overlap_itself and not running_variance.may_overlap_itself, "overlapping output")
+        require(
+            not running_mean.may_overlap_itself and not running_variance.may_overlap_itself,
+            "overlapping output",
+        )
         for_each(
             _update, channels, iota(channels), Pointer(running_mean), running_mean.strides[0],
             Pointer(running_variance), running_variance.strides[0], mean, variance, number(momentum).to(field),
@@ -103,7 +121,13 @@ def without_running_statistics(
 
 @op("_native_batch_norm_legit_no_training", dtypes=FLOATS)
 def without_training(
-    x: Array, weight: Array | None, bias: Array | None, mean: Array, variance: Array, momentum: float, eps: float
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    momentum: float,
+    eps: float,
 ) -> Results:
     return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
 

@@ -17,7 +17,13 @@ from ...kernel.registry import op
 from ...kernel.shapes import Shape
 from ...kernel.statistics import moments
 from .standardizing import (
-    Gradients, gradient_sums, input_gradient, mean_and_rstd, parameter_type, standardized, weighted,
+    Gradients,
+    gradient_sums,
+    input_gradient,
+    mean_and_rstd,
+    parameter_type,
+    standardized,
+    weighted,
 )  # fmt: skip
 
 
@@ -30,7 +36,9 @@ def _grouped_shape(x: Array, batch: int, channels: int, positions: int, groups: 
 
 def _empty_result(x: Array) -> Array:
     memory_format = suggested_format(x) if on_cpu() else torch.contiguous_format
-    require(x.is_contiguous if memory_format == torch.contiguous_format else x.is_channels_last, "input not dense")
+    require(
+        x.is_contiguous if memory_format == torch.contiguous_format else x.is_channels_last, "input not dense"
+    )
     return empty(x.shape, x.dtype, format_strides(x.shape, memory_format))
 
 
@@ -54,7 +62,10 @@ def group_norm(
     dtype, field = parameter_type(x, weight, bias, may_be_wider=on_cpu()), opmath(x.dtype)
     mean, rstd = saved = [empty((batch, groups), dtype) for _ in range(2)]
     x, y = x.view(*shape), out.view(*shape)
-    affine, statistics = [_per_channel(weight, shape), _per_channel(bias, shape)], moments(field, mean_and_rstd)
+    affine, statistics = (
+        [_per_channel(weight, shape), _per_channel(bias, shape)],
+        moments(field, mean_and_rstd),
+    )
     if x.is_contiguous:
         normalize(statistics, standardized, y, [x], [2, 3], saved, affine, [float(eps)])
         return out, mean, rstd
@@ -89,7 +100,9 @@ def group_norm_backward(
     reduce(gradient_sums(field), of_channels, [*operands, None], [3])
     if grad_x:
         of_groups = [empty(shape[:2], field) for _ in range(2)]
-        reduce(Reduction(plus, [0, 0], [field] * 2, _both_weighted), of_groups, [*of_channels, weight], [2, 3])
+        reduce(
+            Reduction(plus, [0, 0], [field] * 2, _both_weighted), of_groups, [*of_channels, weight], [2, 3]
+        )
         sums, share = [_per_group(each, x) for each in of_groups], 1 / (shape[2] * positions)
         elementwise(input_gradient, grad_x.view(*shape), *sums, *operands, weight, share)
     if any(wanted[1:]):

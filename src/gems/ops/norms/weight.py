@@ -48,9 +48,15 @@ def _direction_gradient(along, grad, v, norm, g):
 @op("_weight_norm_interface_backward", dtypes=FLOATS)
 def weight_norm_backward(grad: Array, v: Array, g: Array, norms: Array, dim: int) -> tuple[Array, Array]:
     dims, field = _other_dims(v, g, dim), opmath(v.dtype)
-    require(grad.shape == v.shape and grad.dtype == v.dtype and norms.numel == g.numel and norms.dtype == field)
+    require(
+        grad.shape == v.shape and grad.dtype == v.dtype and norms.numel == g.numel and norms.dtype == field
+    )
     require(norms.is_contiguous)
-    grad_v, grad_g, shape = empty(v.shape, v.dtype), empty(g.shape, g.dtype), reduced_shape(v.shape, dims, True)
+    grad_v, grad_g, shape = (
+        empty(v.shape, v.dtype),
+        empty(g.shape, g.dtype),
+        reduced_shape(v.shape, dims, True),
+    )
     along, operands = Reduction(plus, [0], [field], _along_direction), [grad, v, norms.view(*shape)]
     normalize(along, _direction_gradient, grad_v, operands, dims, [grad_g], [g.view(*shape)])
     return grad_v, grad_g
