@@ -28,7 +28,7 @@ def _cross_entropy_gradient(share, grad, x, target, weight):
     return weighted(grad * (x - target) / tl.maximum((1 - x) * x, least), weight) * share
 
 
-@op("binary_cross_entropy", dtypes=FLOATS)
+@op("binary_cross_entropy", dtypes=FLOATS, out=False)  # torch resizes its out= on the way.
 def binary_cross_entropy(x: Array, target: Array, weight: Array | None, reduction: int) -> Array:
     require(target.shape == x.shape, "broadcast target")
     return loss(_cross_entropy, reduction, preserved_strides(x), x, target, weight)
