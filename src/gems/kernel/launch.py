@@ -36,7 +36,7 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
 
     An array arrives as a pointer. Integers are 32-bit, unless an array is too large for that: then
     they, and the constant `INDEX` if the kernel has one, are 64-bit. A float is fp32, or fp64 beside
-    an fp64 array. A stride of 0 or 1, a bool, a string, a dtype and None are compiled in.
+    an fp64 array. A stride of -1, 0 or 1, a bool, a string, a dtype and None are compiled in.
     """
     plan = active.get()
     x, y, z, *_ = (*([grid] if isinstance(grid, int) else grid), 1, 1)
@@ -61,6 +61,7 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
             else parameter.default
         )
         is_stride = "stride" in parameter.name
+        typer.specialises = not parameter.do_not_specialize
         typed.append(_constant(value) if parameter.is_constexpr else typer.type(value, is_stride))
     described = Launch(kernel, (x, y, z), tuple(typed), options, typer.elements)
     plan.steps.append(launcher_of(plan.backend).statement(described, plan.bind))
@@ -69,7 +70,7 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
 class _Typer:
     def __init__(self, plan: Plan, leaves: list[Any]) -> None:
         arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
-        self.plan = plan
+        self.plan, self.specialises = plan, True
         self.elements = max((array.numel for array in arrays), default=0)
         reach = max((array.span + (0 if array.buffer else abs(array.offset)) for array in arrays), default=0)
         self.is_large = max(reach, self.elements) > _NARROW_INDEX_LIMIT
@@ -84,7 +85,7 @@ class _Typer:
             assert value.dtype, "a Number needs `to(dtype)` first"
             is_narrow_integer = value.kind is not float and value.dtype != torch.int64
             return Value("i32" if is_narrow_integer else SIGNATURE_NAMES[value.dtype], value.source)
-        if type(value) is int and not (is_stride and value in (0, 1)):
+        if type(value) is int and not (is_stride and value in (-1, 0, 1)):
             return self._integer(value)
         if type(value) is float:
             return Value(self.float_type, self.plan.bind(value))
@@ -92,7 +93,7 @@ class _Typer:
 
     def _integer(self, value: int) -> Value:
         is_wide = self.is_large or abs(value) > _NARROW_INDEX_LIMIT
-        return Value("i64" if is_wide else "i32", self.plan.bind(value), value % 16 == 0)
+        return Value("i64" if is_wide else "i32", self.plan.bind(value), self.specialises and value % 16 == 0)
 
     def _pointer(self, array: Array) -> Value:
         assert array.buffer

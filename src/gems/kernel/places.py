@@ -1,0 +1,71 @@
+"""The elements of an array that an index picks, for `gather` to read and `scatter` to write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from .array import Array
+from .declining import require
+from .elementwise import for_each
+from .shapes import Shape, with_size
+
+
+@triton.jit
+def resolve(index, extent, WRAPS: tl.constexpr):
+    """The index counted from the start, and whether it is in range."""
+    if index.dtype != tl.int64:
+        index = index.to(extent.dtype)
+    if WRAPS:
+        index = tl.where(index < 0, index + extent, index)
+    return index, (index >= 0) & (index < extent)
+
+
+@triton.jit
+def _assert_in_range(index, extent, WRAPS: tl.constexpr, active):
+    tl.device_assert(resolve(index, extent, WRAPS)[1] | ~active, "index out of range")
+
+
+@dataclass(frozen=True)
+class Places:
+    """For each element of `index`, the one of `array` at its coordinates times `strides`, plus `step` times its value."""
+
+    array: Array
+    strides: Shape  # 0 along the dimensions where only the index tells places apart.
+    index: Array
+    extent: int  # Values lie below it.
+    step: int
+    wraps: bool = False  # Negative values count from `extent`.
+
+    @property
+    def shape(self) -> Shape:
+        return self.index.shape
+
+    def check(self) -> Places:
+        """Fails on an index out of range, in a launch of its own."""
+        index = unexpanded(self.index)
+        require(self.extent or not index.numel)
+        for_each(_assert_in_range, index.shape, index, self.extent, self.wraps)
+        return self
+
+
+def unexpanded(array: Array) -> Array:
+    """With one element along each dimension that it only repeats."""
+    shape = [size if stride else 1 for size, stride in zip(array.shape, array.strides, strict=True)]
+    return array.as_strided(shape, array.strides)
+
+
+def elements_along(x: Array, dim: int, index: Array) -> Places:
+    """As `torch.gather` picks them."""
+    return Places(x, with_size(x.strides, dim, 0), index, x.shape[dim], x.strides[dim])
+
+
+def slices_along(x: Array, dim: int, index: Array, wraps: bool = False) -> Places:
+    """As `torch.index_select` picks them; the dimensions of `index` take the place of `dim`."""
+    spread = index.as_strided(
+        with_size(x.shape, dim, *index.shape), with_size([0] * x.ndim, dim, *index.strides)
+    )
+    strides = with_size(x.strides, dim, *[0] * index.ndim)
+    return Places(x, strides, spread, x.shape[dim], x.strides[dim], wraps)

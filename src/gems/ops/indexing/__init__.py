@@ -1,0 +1,1 @@
+"""Ops that read or write through an index or a mask."""

@@ -1,0 +1,71 @@
+"""From values to how often each occurs, and back."""
+
+import torch
+import triton
+import triton.language as tl
+
+from ...kernel.array import Array, iota
+from ...kernel.copying import cast, contiguous, full
+from ...kernel.declining import require
+from ...kernel.dtypes import INTEGERS
+from ...kernel.elementwise import elementwise, for_each
+from ...kernel.operands import Pointer
+from ...kernel.places import slices_along
+from ...kernel.plan import empty, on_cpu, read, setting
+from ...kernel.registry import call, op
+from ...kernel.scattering import scatter
+from .updates import INDICES
+
+
+@triton.jit
+def _ends_passed(position, ends_ptr, count, turns, active):
+    """By bisection."""
+    passed = tl.zeros_like(position)
+    for turn in range(turns):
+        further = passed + (1 << (turns - 1 - turn))
+        exists = active & (further <= count)
+        passed = tl.where(exists & (tl.load(ends_ptr + (further - 1), exists) <= position), further, passed)
+    return passed
+
+
+@triton.jit
+def _assert_repeats(repeats, total, size, active):
+    tl.device_assert((repeats >= 0) | ~active, "repeats can not be negative")
+    tl.device_assert((total == size) | ~active, "output_size is not the sum of the repeats")
+
+
+def segment_of_each(size: int, ends: Array, dtype: torch.dtype) -> Array:
+    """For each position below `size`, the number of its segment. `ends` ascends."""
+    out = empty([size], dtype)
+    elementwise(
+        _ends_passed, out, iota([size]), Pointer(contiguous(ends)), ends.numel, ends.numel.bit_length()
+    )
+    return out
+
+
+@op("repeat_interleave.Tensor", dtypes=INDICES)
+def repeat_interleave(repeats: Array, *, output_size: int | None) -> Array:
+    require(repeats.ndim == 1)
+    if not repeats.numel:
+        return empty([0], repeats.dtype)
+    ends = call("cumsum", repeats, 0)
+    total = ends.select(0, repeats.numel - 1)
+    size = read(total) if output_size is None else output_size
+    require(size >= 0)
+    for_each(_assert_repeats, repeats.shape, repeats, total, size)
+    return segment_of_each(size, ends, repeats.dtype)
+
+
+@op("bincount", dtypes=INTEGERS)
+def bincount(x: Array, weights: Array | None, minlength: int) -> Array:
+    require(x.ndim == 1 and minlength >= 0 and (not weights or weights.shape == x.shape))
+    if not x.numel:
+        return full([minlength], 0, torch.int64)
+    is_deterministic = setting(torch.are_deterministic_algorithms_enabled)
+    require(on_cpu() or not (weights and is_deterministic), "torch has no deterministic kernel")
+    least, greatest = (read(each) for each in call("aminmax", x))
+    require(least >= 0 and greatest < 2**48)
+    dtype = torch.int64 if not weights else torch.float32 if weights.dtype == torch.float32 else torch.float64
+    out = full([max(greatest + 1, minlength)], 0, dtype)
+    scatter(slices_along(out, 0, x), cast(weights, dtype) if weights else 1, "sum")
+    return out

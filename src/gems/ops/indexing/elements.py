@@ -1,0 +1,75 @@
+"""Ops whose index names single elements: gather and scatter along a dimension, take and put."""
+
+import torch
+
+from ...kernel import gathering, scattering
+from ...kernel.array import Array
+from ...kernel.copying import copy, reshape
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS
+from ...kernel.number import Number
+from ...kernel.places import Places, elements_along, slices_along
+from ...kernel.plan import empty, on_cpu, setting
+from ...kernel.registry import op
+from ...kernel.shapes import wrap_dim
+from .updates import INDICES, at_least_1d, reduce_into, updating
+
+
+def _places(x: Array, dim: int, index: Array) -> Places:
+    x, index = at_least_1d(x), at_least_1d(index)
+    dim = wrap_dim(dim, x.ndim)
+    require(index.dtype in INDICES and index.ndim == x.ndim)
+    require(all(index.shape[k] <= x.shape[k] for k in range(x.ndim) if k != dim))
+    return elements_along(x, dim, index)
+
+
+def _values(source: Array, places: Places) -> Array:
+    """The corner of `source` that the index covers."""
+    source = at_least_1d(source)
+    require(source.dtype == places.array.dtype and source.ndim == len(places.shape))
+    require(all(needed <= size for needed, size in zip(places.shape, source.shape, strict=True)))
+    return source.as_strided(places.shape, source.strides)
+
+
+@op("gather")
+def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
+    out = empty(index.shape, x.dtype)
+    gathering.gather(at_least_1d(out), _places(x, dim, index))
+    return out
+
+
+@updating("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce", dynamic=["value"])
+def scatter(x: Array, dim: int, index: Array, source: Array | Number, *, reduce: str | None = None) -> None:
+    updates: dict[str | None, scattering.Update] = {None: "set", "add": "sum", "multiply": "prod"}
+    require(reduce in updates and (reduce != "multiply" or on_cpu() or x.dtype in FLOATS))
+    places = _places(x, dim, index).check()
+    scattering.scatter(
+        places, _values(source, places) if isinstance(source, Array) else source, updates[reduce]
+    )
+
+
+@updating("scatter_add", "scatter_reduce.two")
+def scatter_reduce(
+    x: Array, dim: int, index: Array, source: Array, reduction: str = "sum", *, include_self: bool = True
+) -> None:
+    places = _places(x, dim, index).check()
+    reduce_into(places, _values(source, places), reduction, include_self)
+
+
+@op("take")
+def take(x: Array, index: Array) -> Array:
+    require(index.dtype == torch.int64)
+    return gathering.gather(
+        empty(index.shape, x.dtype), slices_along(reshape(x, x.numel), 0, index, wraps=True)
+    )
+
+
+@updating("put", keeps_strides=True)
+def put(x: Array, index: Array, source: Array, accumulate: bool) -> None:
+    require(index.dtype == torch.int64 and (source.dtype, source.numel) == (x.dtype, index.numel))
+    require(not setting(torch.are_deterministic_algorithms_enabled), "torch has no deterministic kernel")
+    flat = reshape(x, x.numel)
+    places = slices_along(flat, 0, index, wraps=True).check()
+    scattering.scatter(places, reshape(source, *index.shape), "sum" if accumulate else "set")
+    if flat.buffer is not x.buffer:
+        copy(x, flat.view(*x.shape))

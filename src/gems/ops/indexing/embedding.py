@@ -1,0 +1,77 @@
+"""Rows of a table, and the table's gradient."""
+
+import torch
+import triton
+import triton.language as tl
+
+from ...kernel.array import Array, coordinate
+from ...kernel.copying import cast, full, reshape
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, opmath
+from ...kernel.elementwise import elementwise
+from ...kernel.gathering import gather
+from ...kernel.launch import tiles
+from ...kernel.places import slices_along
+from ...kernel.plan import empty, on_cpu
+from ...kernel.reduction import Reduction, reduce
+from ...kernel.registry import op
+from ...kernel.scattering import scatter
+from ..reductions.sums import plus
+from .updates import INDICES
+
+
+@triton.jit
+def _shared(grad, count):
+    return grad * (1.0 / count.to(tl.float64)).to(grad.dtype)
+
+
+@triton.jit
+def _if_for_row(grad, index, row, padding_idx):
+    return tl.where((index == row) & (index != padding_idx), grad, 0)
+
+
+@op("embedding")
+def embedding(
+    weight: Array, indices: Array, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
+) -> Array:
+    require(weight.ndim == 2 and indices.dtype in INDICES)
+    places = slices_along(weight, 0, indices)
+    return gather(empty(places.shape, weight.dtype), places)
+
+
+def _divided_by_frequency(grad: Array, indices: Array, rows: int) -> Array:
+    counts = slices_along(full([rows], 0, torch.int64), 0, indices)
+    scatter(counts, 1, "sum")
+    frequency = gather(empty(indices.shape, torch.int64), counts)
+    elementwise(_shared, out := empty(grad.shape, opmath(grad.dtype)), grad, frequency.unsqueeze(1))
+    return out
+
+
+def table_gradient(
+    grad: Array, indices: Array, rows: int, padding_idx: int, scale_grad_by_freq: bool, dtype: torch.dtype
+) -> Array:
+    """`grad` has a row for each of `indices`, which is flat."""
+    if scale_grad_by_freq:
+        grad = _divided_by_frequency(grad, indices, rows)
+    count, width = grad.shape
+    if count and tiles("table_gradient", rows=rows)["as_reduction"]:
+        # Few rows would have few owners to walk the index, so each row sums what is its own.
+        out, shape = empty([rows, width], dtype), (rows, count, width)
+        operands = [grad.expand(shape), indices.unsqueeze(1), coordinate(shape, 0), padding_idx]
+        reduce(Reduction(plus, [0], [opmath(dtype)], _if_for_row), out, operands, [1])
+        return out
+    # On the CPU torch rounds after every addition.
+    total = full([rows, width], 0, dtype if on_cpu() else opmath(dtype))
+    scatter(slices_along(total, 0, indices), grad, "sum", in_order=True, skipped=padding_idx)
+    return cast(total, dtype)
+
+
+@op("embedding_dense_backward", dtypes=FLOATS)
+def embedding_backward(
+    grad: Array, indices: Array, rows: int, padding_idx: int, scale_grad_by_freq: bool
+) -> Array:
+    require(indices.dtype in INDICES and grad.shape and grad.numel == indices.numel * grad.shape[-1])
+    flat = reshape(grad, indices.numel, grad.shape[-1])
+    return table_gradient(
+        flat, reshape(indices, indices.numel), rows, padding_idx, scale_grad_by_freq, grad.dtype
+    )

@@ -1,0 +1,81 @@
+"""Ops whose index is a list of slices along one dimension."""
+
+import torch
+import triton
+
+from ...kernel.array import Array
+from ...kernel.copying import empty_like, from_host
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, NUMERIC
+from ...kernel.elementwise import elementwise
+from ...kernel.gathering import gather
+from ...kernel.number import Number, Scalar, item
+from ...kernel.operands import As
+from ...kernel.places import Places, slices_along
+from ...kernel.plan import empty
+from ...kernel.registry import op
+from ...kernel.scattering import scatter
+from ...kernel.shapes import wrap_dim
+from .updates import INDICES, at_least_1d, reduce_into, updating
+
+
+@triton.jit
+def _times(x, factor):
+    return x * factor
+
+
+def _places(x: Array, dim: int, index: Array, wraps: bool = False) -> Places:
+    require(index.ndim <= 1 and index.dtype in INDICES)
+    return slices_along(at_least_1d(x), wrap_dim(dim, x.ndim), at_least_1d(index), wraps)
+
+
+def _values(source: Array, places: Places) -> Array:
+    require(source.dtype == places.array.dtype and at_least_1d(source).shape == places.shape)
+    return source
+
+
+@op("index_select")
+def index_select(x: Array, dim: int, index: Array) -> Array:
+    places = _places(x, dim, index)
+    require(x.shape or index.numel == 1)
+    out = empty(places.shape if x.shape else (), x.dtype)
+    gather(at_least_1d(out), places)
+    return out
+
+
+@updating("index_copy")
+def index_copy(x: Array, dim: int, index: Array, source: Array) -> None:
+    require(index.dtype == torch.int64)
+    places = _places(x, dim, index).check()
+    scatter(places, _values(source, places))
+
+
+@updating("index_fill.int_Scalar", "index_fill.int_Tensor", keeps_strides=True, dynamic=["value"])
+def index_fill(x: Array, dim: int, index: Array, value: Array | Number) -> None:
+    require(index.dtype == torch.int64)
+    if isinstance(value, Array):
+        require(not value.shape)
+        # torch takes it as a number, and refuses one that does not fit.
+        value = from_host(value) if value.dtype == x.dtype else item(value)
+    scatter(_places(x, dim, index, wraps=True).check(), value)
+
+
+@updating("index_add", dynamic=["alpha"])
+def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Number | Scalar) -> None:
+    require(source.ndim == x.ndim)
+    places = _places(x, dim, index).check()
+    values = _values(source, places)
+    if isinstance(alpha, Number):
+        require(x.dtype in FLOATS or alpha.kind is not float)
+        require(x.dtype == torch.bool or alpha.kind is not bool)
+        elementwise(_times, values := empty_like(source), source, As(alpha, x.dtype))
+    scatter(places, values, "sum")
+
+
+@updating("index_reduce", dtypes=NUMERIC)
+def index_reduce(
+    x: Array, dim: int, index: Array, source: Array, reduction: str, *, include_self: bool
+) -> None:
+    require(source.ndim == x.ndim and reduction != "sum")
+    places = _places(x, dim, index).check()
+    reduce_into(places, _values(source, places), reduction, include_self)

@@ -1,0 +1,128 @@
+"""Padding with a constant, a mirror image or the edge's values. A negative width crops."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from ...kernel.array import Array, coordinate
+from ...kernel.copying import cast, clone, copy, fill
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, NUMERIC, opmath
+from ...kernel.elementwise import elementwise
+from ...kernel.gathering import gather
+from ...kernel.layouts import format_strides, suggested_format
+from ...kernel.number import Number, Scalar, number
+from ...kernel.outputs import deliver
+from ...kernel.places import Places
+from ...kernel.plan import empty
+from ...kernel.registry import op
+from ...kernel.scattering import scatter
+from ...kernel.shapes import Shape
+from .shuffles import image_like
+
+Widths = dict[int, tuple[int, int]]  # Before and after, by dimension.
+
+# Up to this size one fill of everything is quicker than one for each border.
+_SMALL = 1 << 20
+
+
+def _widths(x: Array, pad: list[int]) -> Widths:
+    require(len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim)
+    return {x.ndim - 1 - k // 2: (pad[k], pad[k + 1]) for k in range(0, len(pad), 2)}
+
+
+def _padded_shape(x: Array, widths: Widths) -> Shape:
+    return tuple(size + sum(widths.get(dim, ())) for dim, size in enumerate(x.shape))
+
+
+@op("constant_pad_nd", dynamic=["value"])
+def constant_pad(x: Array, pad: list[int], value: Number | Scalar) -> Array:
+    widths, memory_format = _widths(x, pad), suggested_format(x)
+    shape = _padded_shape(x, widths)
+    for dim, (before, after) in widths.items():
+        kept = x.shape[dim] + min(before, 0) + min(after, 0)
+        require(kept >= 0)
+        x = x.narrow(dim, max(-before, 0), kept)
+    if max(pad, default=0) <= 0:
+        return clone(x)
+    inside = out = empty(shape, x.dtype, format_strides(shape, memory_format))
+    borders = []
+    for dim, (before, _) in sorted(widths.items()):
+        start, end = max(before, 0), max(before, 0) + x.shape[dim]
+        borders += [inside.narrow(dim, 0, start), inside.narrow(dim, end, shape[dim] - end)]
+        inside = inside.narrow(dim, start, x.shape[dim])
+    for border in [out] if out.numel <= _SMALL else borders:
+        fill(border, value)
+    copy(inside, x)
+    return out
+
+
+@triton.jit
+def _source_offset(first, second, third, befores, sizes, steps, REFLECTS: tl.constexpr):
+    coordinates = (first, second, third)
+    offset = 0
+    for k in tl.static_range(len(sizes)):
+        inner, last = coordinates[k] - befores[k], sizes[k] - 1
+        inner = last - tl.abs(last - tl.abs(inner)) if REFLECTS else tl.minimum(tl.maximum(inner, 0), last)
+        offset += inner * steps[k]
+    return offset
+
+
+def _sources(x: Array, pad: list[int], rank: int, reflects: bool) -> Places:
+    """The element of `x` that each element of the padded result repeats."""
+    require(len(pad) == 2 * rank and x.ndim - rank in (1, 2) and 0 not in x.shape[-rank - 1 :])
+    require(x.numel, "empty tensor")
+    widths = _widths(x, pad)
+    shape, dims = _padded_shape(x, widths), sorted(widths)
+    require(min(shape[-rank:]) > 0)
+    require(not reflects or all(max(widths[dim]) < x.shape[dim] for dim in dims))
+    offsets = empty(shape[-rank:], torch.int32 if x.span < 2**31 else torch.int64)
+    coordinates = [coordinate(offsets.shape, k) if k < rank else None for k in range(3)]
+    befores = [widths[dim][0] for dim in dims]
+    steps = [number(x.strides[dim]).to(offsets.dtype) for dim in dims]
+    elementwise(_source_offset, offsets, *coordinates, befores, x.shape[-rank:], steps, reflects)
+    return Places(x, (*x.strides[:-rank], *[0] * rank), offsets.expand(shape), x.span, 1)
+
+
+def _result_like(x: Array, shape: Shape, rank: int) -> Array:
+    return image_like(x, shape) if x.ndim == rank + 2 else empty(shape, x.dtype)
+
+
+def _forward(rank: int, reflects: bool) -> Callable[..., Array]:
+    def plan(x: Array, pad: list[int]) -> Array:
+        sources = _sources(x, pad, rank, reflects)
+        return gather(_result_like(x, sources.shape, rank), sources)
+
+    return plan
+
+
+def _backward(rank: int, reflects: bool) -> Callable[..., Array]:
+    def plan(grad: Array, x: Array, pad: list[int]) -> Array:
+        require(grad.dtype == x.dtype)
+        total = fill(_result_like(replace(x, dtype=opmath(x.dtype)), x.shape, rank), 0)
+        sources = _sources(total, pad, rank, reflects)
+        require(grad.shape == sources.shape)
+        scatter(sources, grad, "sum")
+        return cast(total, x.dtype)
+
+    return plan
+
+
+def _declare(name: str, out_name: str, planner: Callable[..., Array], dtypes: frozenset[torch.dtype]) -> None:
+    def into(*arguments: Any, **named: Array) -> Array:
+        result, out = planner(*arguments), named[out_name]
+        require(not out.numel or out.strides == result.strides, "out= that torch lays out anew")
+        return deliver(result, out)
+
+    op(name, dtypes=dtypes, out=False)(planner)
+    op(f"{name}.{out_name}", dtypes=dtypes)(into)
+
+
+for _rank in 1, 2, 3:
+    for _mode, _reflects in ("reflection", True), ("replication", False):
+        _declare(f"{_mode}_pad{_rank}d", "out", _forward(_rank, _reflects), NUMERIC)
+        _declare(f"{_mode}_pad{_rank}d_backward", "grad_input", _backward(_rank, _reflects), FLOATS)

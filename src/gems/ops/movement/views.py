@@ -1,0 +1,100 @@
+"""Ops that copy out of one of torch's views, or into one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...kernel.array import Array
+from ...kernel.copying import clone, copy, full
+from ...kernel.declining import decline, require
+from ...kernel.plan import active, empty
+from ...kernel.registry import find_overload, op
+from ...kernel.shapes import wrap_dim
+
+_COPIED = """alias detach diagonal expand narrow permute select.int slice.Tensor squeeze squeeze.dim
+    squeeze.dims t transpose.int unfold unsqueeze split.Tensor split_with_sizes unbind.int""".split()
+
+
+def viewed(x: Array, view: str, *arguments: Any, **named: Any) -> Any:
+    """The view, or list of them, that the aten op `view` makes. torch works it out on a tensor without data."""
+    overload = find_overload(view)
+    assert overload
+    try:
+        result = overload(torch.empty_strided(x.shape, x.strides, device="meta"), *arguments, **named)
+    except (RuntimeError, IndexError, ValueError):
+        decline()
+
+    def of_x(tensor: torch.Tensor) -> Array:
+        return x.as_strided(tensor.shape, tensor.stride(), int(tensor.storage_offset()))
+
+    return of_x(result) if isinstance(result, torch.Tensor) else list(map(of_x, result))
+
+
+def _copy_of(view: str) -> Callable[..., Any]:
+    def plan(x: Array, *arguments: Any, **named: Any) -> Any:
+        result = viewed(x, view, *arguments, **named)
+        if isinstance(result, Array):
+            return clone(result, memory_format=torch.contiguous_format)
+        return [clone(each, memory_format=torch.contiguous_format) for each in result]
+
+    return plan
+
+
+for _view in _COPIED:
+    _packet, _dot, _overload = _view.partition(".")
+    op(f"{_packet}_copy{_dot}{_overload}", out=_packet == "narrow")(_copy_of(_view))
+
+
+@op("view_copy")
+def view_copy(x: Array, size: list[int]) -> Array:
+    return viewed(clone(x, memory_format=torch.contiguous_format), "view", size)
+
+
+def _twin(x: Array) -> Array:
+    """Uninitialised. These ops keep the input's whole storage and its offset, which a plan does not know."""
+    plan, reason = active.get(), "view of a larger tensor"
+    require(x.is_dense, reason)
+    size = plan.bind(x.numel * x.dtype.itemsize)
+    plan.decline_if(f"{plan.tensor(x)}.untyped_storage().nbytes() != {size}", reason)
+    return empty(x.shape, x.dtype, x.strides)
+
+
+@op("copy")
+def copied(x: Array, source: Array, non_blocking: bool) -> Array:
+    return copy(_twin(x), source)
+
+
+def _scatter_into(view: str) -> Callable[..., Array]:
+    def plan(x: Array, source: Array, *arguments: Any) -> Array:
+        out = copy(_twin(x), x)
+        target = viewed(out, view, *arguments)
+        require(target.shape == source.shape)
+        copy(target, source)
+        return out
+
+    return plan
+
+
+def _among_zeros(view: str) -> Callable[..., Array]:
+    def plan(source: Array, shape: list[int], *arguments: Any) -> Array:
+        out = full(shape, 0, source.dtype)
+        copy(viewed(out, view, *arguments), source)
+        return out
+
+    return plan
+
+
+for _view in "slice.Tensor", "select.int", "diagonal":
+    _packet = _view.partition(".")[0]
+    op(f"{_packet}_scatter")(_scatter_into(_view))
+    op(f"{_packet}_backward")(_among_zeros(_view))
+
+
+@op("diag_embed")
+def diag_embed(x: Array, offset: int, first: int, second: int) -> Array:
+    require(x.shape)
+    shape = list(x.shape[:-1])
+    for dim in sorted(wrap_dim(dim, x.ndim + 1) for dim in (first, second)):
+        shape.insert(dim, x.shape[-1] + abs(offset))
+    return _among_zeros("diagonal")(x, shape, offset, first, second)
