@@ -20,8 +20,8 @@ from .shapes import cdiv, coalesce, fit
 
 @triton.jit
 def _gather(
-    out_ptr, x_ptr, index_ptr, out_strides, x_strides, index_strides, sizes, tile_counts, extent, index_stride,
-    WRAPS: tl.constexpr, WHOLE_ROWS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    out_ptr, x_ptr, index_ptr, out_strides, x_strides, index_strides, sizes, tile_counts, extent,
+    index_stride, WRAPS: tl.constexpr, WHOLE_ROWS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
 ):  # fmt: skip
     RANK: tl.constexpr = len(sizes)

@@ -30,7 +30,7 @@ def _assert_in_range(index, extent, WRAPS: tl.constexpr, active):
 
 @dataclass(frozen=True)
 class Places:
-    """For each element of `index`, the one of `array` at its coordinates times `strides`, plus `step` times its value."""
+    """An element of `index` picks the offset `coordinates * strides + value * step` in `array`."""
 
     array: Array
     strides: Shape  # 0 along the dimensions where only the index tells places apart.

@@ -69,7 +69,7 @@ def _scatter_in_order(
     WRAPS: tl.constexpr, UPDATE: tl.constexpr, WHOLE_ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     SEARCHED: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """`parts` is a power of 2. With `SEARCHED` above 1, a program looks for its own among that many at a time."""
+    """`parts` is a power of 2. With `SEARCHED` above 1, a program searches that many indices at a time."""
     LAST: tl.constexpr = len(tile_counts) - 1
     program = tl.program_id(0).to(INDEX)
     part, tile = program % parts, unravel(program // parts, tile_counts)
@@ -123,7 +123,7 @@ def scatter(
     in_order: bool = False,
     skipped: int = -1,
 ) -> None:
-    """Updates `places` with `values`, broadcast to their shape. Passes over an index out of range, or `skipped`.
+    """Updates `places` with `values`, which are broadcast. An index out of range, or `skipped`, does nothing.
 
     `is_unique` promises that no place is named twice. `in_order` rules out results that vary between runs.
     """

@@ -1,4 +1,4 @@
-"""Sums, means and maxima over bags of a table's rows. Bag k has the indices from `offsets[k]` to the next offset."""
+"""Sums, means and maxima over bags of a table's rows."""
 
 from collections.abc import Callable
 

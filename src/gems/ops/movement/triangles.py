@@ -29,7 +29,7 @@ def _kept_unless_positive(x, distance):
 
 @triton.jit
 def _lower_count(rows, columns, diagonal):
-    """The elements on or below a diagonal: a triangle, less those above row 0 and right of the last column."""
+    """The elements on or below a diagonal: a triangle, less its parts above and beside the matrix."""
     whole, above, right, both = rows + diagonal, diagonal, rows + diagonal - columns, diagonal - columns
     added = (whole > 0) * whole * (whole + 1) + (both > 0) * both * (both + 1)
     return (added - (above > 0) * above * (above + 1) - (right > 0) * right * (right + 1)) // 2

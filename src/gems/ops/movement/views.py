@@ -17,7 +17,7 @@ _COPIED = """alias detach diagonal expand narrow permute select.int slice.Tensor
 
 
 def viewed(x: Array, view: str, *arguments: Any, **named: Any) -> Any:
-    """The view, or list of them, that the aten op `view` makes. torch works it out on a tensor without data."""
+    """The view, or list of them, that the aten op `view` makes. torch works it out without data."""
     overload = find_overload(view)
     assert overload
     try:
