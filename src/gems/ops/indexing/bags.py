@@ -9,6 +9,7 @@ import triton.language as tl
 from ...kernel import libdevice
 from ...kernel.array import Array
 from ...kernel.blocks import store, widen
+from ...kernel.combiners import plus
 from ...kernel.copying import cast, contiguous, full
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, opmath
@@ -20,7 +21,6 @@ from ...kernel.reduction import Reduction, reduce
 from ...kernel.registry import op
 from ...kernel.scattering import scatter
 from ...kernel.shapes import cdiv, fit
-from ..reductions.sums import plus
 from .counting import segment_of_each
 from .embedding import table_gradient
 from .slices import index_select

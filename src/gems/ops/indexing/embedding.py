@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from ...kernel.array import Array, coordinate
+from ...kernel.combiners import plus
 from ...kernel.copying import cast, full, reshape
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, opmath
@@ -16,7 +17,6 @@ from ...kernel.plan import empty, on_cpu
 from ...kernel.reduction import Reduction, reduce
 from ...kernel.registry import op
 from ...kernel.scattering import scatter
-from ..reductions.sums import plus
 from .updates import INDICES
 
 
