@@ -69,6 +69,11 @@ def is_composite_implicit(overload: Overload) -> bool:
     )
 
 
+def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
+    """torch's own kernel for a composite-implicit overload."""
+    return overload._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
 def receives_lazy_tensors(overload: Overload) -> bool:
     """Whether torch leaves a negative view or a zero tensor for this overload's kernel to resolve."""
     return any(

@@ -18,6 +18,7 @@ from ..backends.selection import backend_for, selected_backend
 from ..kernel.entry import make_entry
 from .catalogue import Names, operators_of, select
 from .fallback import stock_fallback
+from .redirecting import register_redirects
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
 
@@ -101,6 +102,7 @@ def _switch_to(wanted: set[_Registration]) -> None:
             entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
             overload = operators_of(backend)[name].overload
             library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
+            register_redirects(library, backend, name)
             _registered[registration] = library
 
 

@@ -86,10 +86,10 @@ def tiled_product(
 def row_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
     m, n, k, part_k, parts,
-    TOTAL: tl.constexpr, K_AXIS: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
-    DEFERRED: tl.constexpr = False,
+    TOTAL: tl.constexpr, K_AXIS: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    INDEX: tl.constexpr, DEFERRED: tl.constexpr = False,
 ):  # fmt: skip
-    """One row of `a` at a time, where there are too few to fill a tile. It streams `b` as it lies in memory."""
+    """One row of `a` at a time, where too few fill a tile. It streams `b` as it lies in memory."""
     matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(n, BLOCK_N), m))
     columns = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
     columns_2d = tl.expand_dims(columns, K_AXIS)

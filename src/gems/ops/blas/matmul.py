@@ -36,8 +36,8 @@ def matmul(
     if not alpha:
         a, b = a.narrow(2, 0, 0), b.narrow(1, 0, 0)
     if out.numel:
-        _multiply(out3, a.expand((out3.shape[0], *a.shape[1:])), b.expand((out3.shape[0], *b.shape[1:])), addend,
-                  alpha, beta, precision or dot_precision(a.dtype))  # fmt: skip
+        a, b = (each.expand((out3.shape[0], *each.shape[1:])) for each in (a, b))
+        _multiply(out3, a, b, addend, alpha, beta, precision or dot_precision(a.dtype))
     return out
 
 

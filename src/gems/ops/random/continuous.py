@@ -1,0 +1,93 @@
+"""Continuous distributions."""
+
+import triton
+import triton.language as tl
+
+from ...kernel import libdevice
+from ...kernel.array import Array
+from ...kernel.blocks import convert
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, limits
+from ...kernel.elementwise import for_each
+from ...kernel.philox import Generator, normal_noise, sample, uniform_noise
+from ...kernel.plan import empty
+from ...kernel.registry import op
+from ...kernel.shapes import broadcast_shapes
+
+
+@triton.jit
+def _uniform(u, low, high, DTYPE: tl.constexpr):
+    value = convert(low + u * (high - low), DTYPE)
+    return tl.where(value == convert(high, DTYPE), convert(low, DTYPE), value)  # Rounding can reach `high`.
+
+
+@op("uniform_", dtypes=FLOATS)
+def uniform_(out: Array, low: float, high: float, *, generator: Generator) -> Array:
+    least, greatest = limits(out.dtype)
+    require(least <= low <= high <= greatest and high - low <= greatest)
+    return sample(_uniform, uniform_noise(out.dtype), generator, out, float(low), float(high))
+
+
+@triton.jit
+def _normal(z, mean, std, DTYPE: tl.constexpr):
+    return mean + z * std
+
+
+@op("normal_", dtypes=FLOATS)
+def normal_(out: Array, mean: float, std: float, *, generator: Generator) -> Array:
+    require(std >= 0)
+    return sample(_normal, normal_noise(out.dtype), generator, out, float(mean), float(std))
+
+
+@triton.jit
+def _assert_not_negative(std, active):
+    tl.device_assert((std >= 0) | ~active, "normal expects all elements of std >= 0.0")
+
+
+@op("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", dtypes=FLOATS)
+def normal(mean: Array | float, std: Array | float, *, generator: Generator) -> Array:
+    arrays = [each for each in (mean, std) if isinstance(each, Array)]
+    require(arrays[-1].dtype in FLOATS)
+    if isinstance(std, Array):
+        for_each(_assert_not_negative, std.shape, std)
+    else:
+        require(std >= 0)
+    out = empty(broadcast_shapes(*(array.shape for array in arrays)), arrays[0].dtype)
+    mean, std = (each if isinstance(each, Array) else float(each) for each in (mean, std))
+    return sample(_normal, normal_noise(out.dtype), generator, out, mean, std)
+
+
+@triton.jit
+def _log_normal(z, mean, std, DTYPE: tl.constexpr):
+    return libdevice.exp(mean + z * std)
+
+
+@op("log_normal_", dtypes=FLOATS)
+def log_normal_(out: Array, mean: float, std: float, *, generator: Generator) -> Array:
+    require(std > 0)
+    return sample(_log_normal, normal_noise(out.dtype), generator, out, float(mean), float(std))
+
+
+@triton.jit
+def _exponential(u, scale, unused, DTYPE: tl.constexpr):
+    return -libdevice.log(u) * scale
+
+
+@op("exponential_", dtypes=FLOATS)
+def exponential_(out: Array, rate: float, *, generator: Generator) -> Array:
+    require(rate > 0)
+    return sample(_exponential, uniform_noise(out.dtype), generator, out, 1 / rate)
+
+
+@triton.jit
+def _cauchy(u, median, sigma, DTYPE: tl.constexpr):
+    # Kept a step short of the poles, which rounding could cross.
+    return median + sigma * libdevice.tan(
+        (u - 0.5) * (3.141592653589793 if DTYPE == tl.float64 else 3.1415923)
+    )
+
+
+@op("cauchy_", dtypes=FLOATS)
+def cauchy_(out: Array, median: float, sigma: float, *, generator: Generator) -> Array:
+    require(sigma > 0)
+    return sample(_cauchy, uniform_noise(out.dtype), generator, out, float(median), float(sigma))
