@@ -1,0 +1,1 @@
+"""Flash attention: one forward and one backward algorithm behind all of torch's back ends."""

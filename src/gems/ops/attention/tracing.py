@@ -1,0 +1,31 @@
+"""Lets the forward kernel write down its intermediate values, for `gems debug attention`."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ...kernel.array import Array
+
+QUANTITIES = ("Q", "K", "S", "M", "P", "L", "V", "O rescaled", "O")  # In the order in which they are noted.
+
+
+class Trace(NamedTuple):
+    """For one head. `values` is (query block, key block, quantity, row, column)."""
+
+    values: Array
+    block_m: int
+    block_n: int
+
+
+@triton.jit
+def note(trace, query_block, key_block, tiles):
+    corner = trace[0] + query_block * trace[1][0] + key_block * trace[1][1]
+    for slot in tl.static_range(len(tiles)):
+        _write(corner + slot * trace[1][2], trace[1][3], tiles[slot])
+
+
+@triton.jit
+def _write(ptr, row_stride, tile):
+    rows, columns = tl.arange(0, tile.shape[0])[:, None], tl.arange(0, tile.shape[1])[None, :]
+    tl.store(ptr + rows * row_stride + columns, tile.to(ptr.dtype.element_ty))
