@@ -77,6 +77,8 @@ def _bessel_i(order, limits):
 
 
 def _gamma(x):
+    if x < -200 and x != np.floor(x):  # scipy loses the sign of this zero beyond 2**31.
+        return -0.0 if np.floor(x) % 2 else 0.0
     return np.nan if x < 0 and x == np.floor(x) else sp.gamma(x) if x == 0 or not abs(x) < 200 else 1.0
 
 
@@ -125,7 +127,7 @@ REFERENCES = {
         lambda x: _erfc(-x / mp.sqrt(2)) / 2, lambda x: sp.ndtr(max(x, -30) if x > -40 else x), -39, 6
     ),
     "normcdfinv": Reference(lambda p: -mp.sqrt(2) * _erfcinv(2 * p), sp.ndtri, 0, 1),
-    "tgamma": Reference(mp.gamma, _gamma, -40, 40),
+    "tgamma": Reference(mp.gamma, _gamma, -180, 180),
     "lgamma": Reference(lambda x: mp.loggamma(x).real, _lgamma, -10, 20, floor=1),
     "j0": _bessel(mp.j0, sp.j0, 0.0),
     "j1": _bessel(mp.j1, lambda x: sp.j1(x) if x else x, -0.0),
