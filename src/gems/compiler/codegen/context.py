@@ -2,7 +2,7 @@
 
 from ..analysis.steps import operand_axis
 from ..ir import Op, Value
-from ..kinds import BUFFER_VIEWS, VIEWS
+from ..kinds import BUFFER_VIEWS, VIEWS, mask_of
 from ..schedule import Schedule
 from ..target import Target
 from .buffers import Arena, Buffer
@@ -19,6 +19,8 @@ class Context:
         self.elementwise = Elementwise(self.code, target)
         self.arena = Arena(self.memory, Reg(self.code, "ptr", 0, "%scratch"))
         self.scalars: dict[Value, Reg] = {}
+        loads = (op for op in self.storage.order.ops if op.name == "load")
+        self.load_masks = {mask for op in loads if (mask := mask_of(op)) and mask.shape}
         self.buffers: dict[Value, Buffer] = {}
         self.faults: list[str] = []
         self._varies: dict[tuple[Value, int], bool] = {}

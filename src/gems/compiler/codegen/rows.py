@@ -10,13 +10,12 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..ir import Op
-from ..kinds import mask_of
 from .builder import Reg, Section, Slot
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import Index
 from .linear import Survey
-from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator
+from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
 
 
 class Row:
@@ -85,7 +84,7 @@ class Row:
         for access, index in opened.masked:
             if self.only_stores and access.name == "load":
                 continue
-            terms = [s.spent for _, _, s in opened.conjuncts(mask_of(access), index) if s.spent]
+            terms = [s.spent for _, _, s in opened.conjuncts(guard_of(access), index) if s.spent]
             if terms:
                 spent[access, index] = reduce(operator.or_, terms)
             elif self.only_stores:

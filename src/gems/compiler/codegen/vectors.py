@@ -10,6 +10,11 @@ from .indexing import LANES, Index, operand_index
 from .linear import Linear, Stretch, Survey
 
 
+def guard_of(op: Op) -> Value | None:
+    """A `where` on a load's mask, as before a reduction, is treated like an access under that mask."""
+    return op.operands[0] if op.name == "select" else mask_of(op)
+
+
 class VectorEvaluator(Evaluator):
     """Right for any vector: masks are computed and obeyed lane by lane."""
 
@@ -110,11 +115,19 @@ class OpenEvaluator(VectorEvaluator):
         self.masked: list[tuple[Op, Index]] = []
 
     def mask(self, access: Op, index: Index) -> Reg:
-        self.masked.append((access, index))
-        for term, term_index, stretch in self.conjuncts(mask_of(access), index):
+        self._assume_true(access, index)
+        return super().mask(access, index)
+
+    def compute(self, op: Op, index: Index) -> list[Reg]:
+        if op.name == "select" and op.operands[0] in self.context.load_masks:
+            self._assume_true(op, index)
+        return super().compute(op, index)
+
+    def _assume_true(self, op: Op, index: Index) -> None:
+        self.masked.append((op, index))
+        for term, term_index, stretch in self.conjuncts(guard_of(op), index):
             self.extents.update(dict.fromkeys(stretch.extents))
             self.known[term, term_index] = self.code.constant("i1", 1)
-        return super().mask(access, index)
 
     def unproven(self, pointers: Linear) -> Reg | None:
         self.extents.update(dict.fromkeys(pointers.extents))
@@ -127,7 +140,7 @@ class SpentEvaluator(VectorEvaluator):
     def __init__(self, survey: Survey, position: Reg, lanes: int, spent: list[tuple[Op, Index]]) -> None:
         super().__init__(survey, position, lanes)
         for access, index in spent:
-            if mask := mask_of(access):
+            if mask := guard_of(access):
                 self.known[mask, self.normalised(mask, index)] = self.code.constant("i1", 0)
 
     def even_pointers(self, access: Op, index: Index) -> Linear | None:
