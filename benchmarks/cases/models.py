@@ -84,15 +84,20 @@ def prefill(sizes, device, dtype, batch, length):
 
 def decoding(sizes, device, dtype, batch, length):
     """A step decodes DECODED_TOKENS tokens, one at a time, after a prompt of `length`."""
+    from transformers import DynamicCache
+
     model = _llama(sizes, device, dtype)
     tokens = torch.randint(sizes["vocab_size"], (batch, length + DECODED_TOKENS), device=device)
+    cache = DynamicCache(config=model.config)
+    # The cache goes by position, since its keyword differs between versions of transformers.
     with torch.no_grad():
-        cache = model(tokens[:, :length], logits_to_keep=1).past_key_values
+        model(tokens[:, :length], None, None, cache, logits_to_keep=1)
+    assert cache.get_seq_length() == length
 
     @torch.no_grad()
     def step(model, cache):
         for token in tokens[:, length:].split(1, dim=1):
-            logits = model(token, past_key_values=cache).logits
+            logits = model(token, None, None, cache).logits
         cache.crop(-DECODED_TOKENS)
         return logits
 
