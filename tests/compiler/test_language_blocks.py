@@ -5,8 +5,9 @@ import itertools
 import pytest
 import torch
 import triton
+import triton.language as tl
 
-from .sources import check, normal, small_integers
+from .sources import assert_equal, check, normal, small_integers
 
 SHAPES = [(1,), (2,), (128,), (1, 1), (16, 1), (1, 16), (8, 64), (32, 2), (4, 1, 8), (2, 4, 2, 16)]
 
@@ -192,3 +193,19 @@ def test_dot_whose_operands_are_its_accumulator():
 def test_largest_block():
     x = small_integers(1024, 1024)
     check({"tl.cumsum(tl.trans(x), 1) - tl.sum(x, 1)[None, :]": x.T.cumsum(1) - x.sum(1)}, x=x)
+
+
+def test_dot_accumulates_rows_that_only_a_later_store_wants():
+    @triton.jit
+    def kernel(a, out, steps):
+        lanes = tl.arange(0, 16)
+        tile = lanes[:, None] * 16 + lanes[None, :]
+        block, total = tl.load(a + tile), tl.zeros((16, 16), tl.float32)
+        for step in range(steps):
+            wanted = lanes < step * 8
+            total = tl.dot(block, block, total)
+            tl.store(out + tile, total, wanted[:, None])
+
+    a, out = small_integers(16, 16), torch.zeros(16, 16)
+    kernel[(1,)](a, out, 3)
+    assert_equal(out, 3 * a @ a)

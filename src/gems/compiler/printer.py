@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .ir import Op, Region, Value
 from .schedule import Nest, Schedule
 
-_NOISE = {"fastmath", "overflowFlags", "operandSegmentSizes", "cache", "evict", "isVolatile"}
+_NOISE = {"fastmath", "overflowFlags", "operandSegmentSizes", "cache", "evict", "isVolatile", "boundaryCheck"}
 
 
 class Printer:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..sources import along
+from .matmul import masked_matmul
 
 INTEGERS = ["int8", "int16", "int32", "int32", "int64", "uint8", "uint32"]
 FLOATS = ["float16", "float32", "float32", "float32", "float64"]
@@ -58,7 +59,14 @@ class Generator:
 
     def statements(self, count):
         kinds = [self.arithmetic] * 4 + [self.store, self.reduce, self.rearrange] * 2
-        kinds += [self.convert, self.scan, self.dot, self.atomic, lambda _: self.load(self.shape())]
+        kinds += [
+            self.convert,
+            self.scan,
+            self.dot,
+            self.matmul,
+            self.atomic,
+            lambda _: self.load(self.shape()),
+        ]
         for _ in range(count):
             kind = self.pick(kinds + [self.loop, self.loop, self.branch] * (self.depth < 3))
             kind(self.pick(self.blocks[-3:] if self.chance(0.7) else self.blocks))
@@ -101,7 +109,8 @@ class Generator:
             lanes = f"(tl.arange(0, {size}) + {self.pick(self.shifts)})"
             forms = [f"{lanes} < n", f"{lanes} < {self.random.randint(0, size)}"] * 3 + [
                 f"{lanes} >= n", f"{lanes} * 3 <= n", f"n - {lanes} > 2", f"({lanes} & 1) == 0",
-                f"tl.cast({lanes} - 5, tl.uint32) < 20", f"remainder({lanes}, 16) < 11", f"{lanes} * stride < n",
+                f"tl.cast({lanes} - 5, tl.uint32) < 20", f"remainder({lanes}, 16) < 11",
+                f"{lanes} * stride < n",
             ]  # fmt: skip
             terms += [
                 f"({self.pick(forms)}){along(axis, len(shape))}" for _ in range(self.pick([0, 1, 1, 2]))
@@ -173,6 +182,10 @@ class Generator:
             axis = self.random.randrange(rank)
             index = f"{self.like(x.shape, 'int32')} & {x.shape[axis] - 1}"
             self.define(f"tl.gather({x}, {index}, {axis})", x.shape, x.dtype)
+
+    def matmul(self, _):
+        for line in masked_matmul(self.random, f"m{len(self.lines)}", f"out + pid * {SLAB} + {8 * LARGEST}"):
+            self.emit(line)
 
     def dot(self, x):
         if len(x.shape) == 2:

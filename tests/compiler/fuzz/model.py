@@ -29,8 +29,8 @@ def load(pointer, mask=True, other=0):
     return block
 
 
-def store(pointer, values, mask=True):
-    offsets, mask, values = _selected(pointer, mask, values)
+def store(pointer, value, mask=True):
+    offsets, mask, values = _selected(pointer, mask, value)
     assert len(np.unique(offsets)) == len(offsets), "the generator made two lanes store to one place"
     pointer.memory[offsets] = values[mask]
 
@@ -55,7 +55,7 @@ def run(source, programs, arguments):
         sum=lambda x, axis: x.sum(axis, x.dtype), max=np.fmax.reduce, min=np.fmin.reduce, argmax=np.argmax,
         permute=np.transpose, reshape=np.reshape, broadcast_to=np.broadcast_to, expand_dims=np.expand_dims,
         join=lambda x, y: np.stack([x, y], -1), split=lambda x: (x[..., 0], x[..., 1]),
-        gather=np.take_along_axis, dot=lambda a, b, c: a @ b + c,
+        gather=np.take_along_axis, full=np.full, dot=lambda a, b, c: a @ b + c,
     )  # fmt: skip
     scope = {"tl": tl, "triton": SimpleNamespace(jit=lambda function: function), "remainder": np.fmod}
     scope["quotient"] = lambda x, y: (x - np.fmod(x, y)) // y

@@ -7,9 +7,11 @@ from .checks import insert_checks
 from .dead_code import remove_dead_code
 from .dot_extents import bound_dots
 from .dot_operands import pack_dot_operands
+from .idle_reshapes import remove_idle_reshapes
 from .orientation import orient_accesses
 
 PASSES = (
+    remove_idle_reshapes,
     remove_dead_code,
     carry_offsets_as_scalars,
     orient_accesses,

@@ -76,7 +76,7 @@ def _needs(op: Op, needed: dict[Value, Extents]) -> list[tuple[Value, Extents]]:
         loop = op.regions[0]
         slots = zip(op.operands[3:], loop.yielded, loop.arguments[1:], op.results, strict=True)
         return [
-            (source, needed[use])
+            (source, _invariant(needed[use], loop))
             for slot in slots
             for source in slot[:2]
             for use in slot[2:]
@@ -96,6 +96,12 @@ def _needs(op: Op, needed: dict[Value, Extents]) -> list[tuple[Value, Extents]]:
     elif op.name in _RESHAPING:
         result = {source: result[axis] for axis in result if (source := _source_axis(op, axis)) is not None}
     return [(value, result) for value in op.operands]
+
+
+def _invariant(extents: Extents, loop: Region) -> Extents:
+    """An extent that changes with each iteration says nothing of what the next one needs."""
+    changing = {*loop.arguments, *(result for op in loop.ops for result in op.results)}
+    return {axis: extent for axis, extent in extents.items() if changing.isdisjoint(extent)}
 
 
 def _source_axis(op: Op, axis: int) -> int | None:

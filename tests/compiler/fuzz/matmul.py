@@ -1,0 +1,35 @@
+"""A random product of tiles with masked edges, of which the compiler may skip parts."""
+
+_TILE = 1024
+
+
+def masked_matmul(random, name, memory):
+    """Lines that read two tiles of small values from `memory`, and write the two after them."""
+    pick = random.choice
+    rows, depth, columns = (pick([1, 4, 16, 32]) for _ in range(3))
+
+    def edge(size, *shifts):
+        return f"(tl.arange(0, {size}) + {pick(['0', 'pid', *shifts])} < {pick(['n', 'n // 4'])})"
+
+    def tile(number, height, width, row_mask, column_mask):
+        lanes = f"tl.arange(0, {height})[:, None] * {width} + tl.arange(0, {width})[None, :]"
+        return f"{memory} + ({number * _TILE} + {lanes}), mask={row_mask}[:, None] & {column_mask}[None, :]"
+
+    def load(*place):
+        return f"tl.cast(tl.load({tile(*place)}, other={pick([0, 0, 0, 1])}), tl.float32)"
+
+    def store(number, *shifts):
+        place = tile(number, rows, columns, edge(rows, *shifts), edge(columns, *shifts))
+        return f"tl.store({place}, value=tl.cast({name}, tl.float64))"
+
+    inner = edge(depth, "step * 8")
+    left = load(0, rows, depth, edge(rows), inner)
+    right = load(1, depth, columns, pick([inner, inner, edge(depth)]), edge(columns))
+    inside, after = "    " + store(2, "step * 8", "falling", "falling"), store(3)
+    return [
+        f"{name} = tl.full(({rows}, {columns}), 1, tl.float32)",
+        "for step in range(trips):",
+        "    falling = (2 - step) * 16",
+        f"    {name} = tl.dot({left}, {right}, {name})",
+        *pick([[inside], [after], [inside], [after], [inside, after]]),
+    ]

@@ -1,0 +1,61 @@
+"""docs/compiler.md shows what the compiler really makes, and refuses what it says it does."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+
+from gems.compiler import llvm
+from gems.compiler.errors import CompileError
+
+from . import targets
+from .sources import assert_equal, check, jit, normal
+
+PAGE = (Path(__file__).parents[2] / "docs" / "compiler.md").read_text()
+
+
+def listings(language):
+    return re.findall(rf"^```{language}\n(.*?)\n```$", PAGE, re.MULTILINE | re.DOTALL)
+
+
+def assert_is_excerpt(listing, text):
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    for shown in listing.splitlines():
+        pattern = ".*".join(map(re.escape, shown.split("...")))
+        assert any(re.fullmatch(pattern, line) for line in lines), shown
+
+
+def test_stages(capsys):
+    source, recipe = listings("python")
+    kernel, x, out = jit(source + "\n"), normal(1000), torch.zeros(1000)
+    compiled = kernel[(1,)](x, out, 1000)
+    assert_equal(out, x.softmax(0), 1e-6)
+    lowering, _ = targets.lower("avx2", kernel, (1,), x, out, 1000)
+    assert_is_excerpt(*listings("mlir"), compiled.kernel.decode())
+    assert [lowering.describe_ir()] == listings("ir")
+    assert [lowering.describe_schedule()] == listings("schedule")
+    assert_is_excerpt(*listings("llvm"), lowering.llvm_ir)
+    assert_is_excerpt(*listings("asm"), llvm.assembly(lowering.llvm_ir, lowering.target))
+
+    exec(recipe, {"kernel": kernel, "torch": torch})
+    assert lowering.describe_schedule() in capsys.readouterr().out
+
+
+@triton.jit
+def swap(a, b):
+    return b, a
+
+
+@pytest.mark.parametrize(
+    ("expression", "op"),
+    [
+        ("tl.dot_scaled(x, None, 'bf16', x, None, 'bf16')", "dot_scaled"),
+        ("tl.map_elementwise(swap, x, pack=2)[0]", "map_elementwise"),
+    ],
+)
+def test_refusals(expression, op):
+    x = normal(32, 32, dtype=torch.bfloat16)
+    with pytest.raises(CompileError, match=rf":4: `{op}` has no CPU lowering"):
+        check({expression: x}, x=x, swap=swap)
