@@ -48,7 +48,9 @@ def read_shapes(path: str) -> list[tuple[str | None, Shape]]:
     for number, line in read_lines(path, max_bytes=2**20):
         if not (line := line.strip(" \t,;\"'")):
             continue
-        named = re.match(r"([A-Za-z_][\w.]*)[\s,;:|\"']*(.*)", line)
+        named = re.match(r"([A-Za-z_][\w.]*)[\s\"']*[,;:|]?[\s\"']*(.*)", line)
+        if named and named[2].startswith((",", ";")):
+            raise FileError(path, "a size is missing after the name", number)
         try:
             name = cases.find(named[1])[1].name if named else None
             shapes.append((name, parse_shape(named[2] if named else line)))

@@ -47,6 +47,7 @@ def test_spellings_of_a_shape_file(tmp_path, content):
         ("4.5x4", "not a shape"),
         ("4,,4", "not a shape"),
         ("softmax", "not a shape"),
+        ("softmax,,4", "a size is missing"),
         ("sofmax 4x4", "try softmax"),
         ("1x" * 50_000 + "1", "more than 8"),
         ("1" + " " * 200_000 + "?", "not a shape"),

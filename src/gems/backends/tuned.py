@@ -122,7 +122,11 @@ def _entries_in_use(file: Path) -> dict[tuple[Any, ...], Entry]:
 
 
 def _key(device: str, table: str, bucket: Bucket, replaces: dict[str, Any]) -> tuple[Any, ...]:
-    return device, table, frozenset(bucket.items()), repr(sorted(replaces.items()))
+    def plain(value: int | str) -> str:
+        return " ".join(str(value).casefold().split())
+
+    facts = frozenset((plain(name), plain(value)) for name, value in bucket.items())
+    return plain(device), plain(table), facts, repr(sorted(replaces.items()))
 
 
 def _fault_in(row: Any) -> str | None:
