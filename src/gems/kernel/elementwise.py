@@ -20,6 +20,7 @@ from .plan import active
 from .shapes import Shape, cdiv, coalesce, fit
 
 _SHORTEST_TRANSPOSED_SIDE = 8
+_LONG_SIDE = 32
 
 
 @triton.jit
@@ -67,7 +68,14 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
     if len(outputs) == 1:
         allow_coinciding(outputs[0], arrays[1:])
     layout, sizes, strides = _arrange(shape, arrays)
-    config = tiles("elementwise", layout=layout, itemsize=arrays[0].dtype.itemsize, elements=math.prod(sizes))
+    facts = {"itemsize": arrays[0].dtype.itemsize, "elements": math.prod(sizes)}
+    config = tiles("elementwise", layout=layout, **facts)
+    long_dims = [dim for dim, size in enumerate(sizes) if size >= _LONG_SIDE]
+    if sizes[-1] < config.pop("shortest_row", 0) and long_dims:
+        # Rows that fill no vector cost more than strided accesses along a longer dimension.
+        order = [*(dim for dim in range(len(sizes)) if dim != long_dims[-1]), long_dims[-1]]
+        sizes, *strides = (tuple(own[dim] for dim in order) for own in (sizes, *strides))
+        config = tiles("elementwise", layout="strided", **facts)
     columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
     rows = max(config.pop("BLOCK") // columns, 1)
     counts = [*sizes[:-2], *(cdiv(size, rows) for size in sizes[-2:-1]), cdiv(sizes[-1], columns)]

@@ -16,12 +16,12 @@ from .array import Array, Strides, iota
 from .blocks import convert, offset_of, store, unravel, widen
 from .copying import bits, full
 from .elementwise import for_each
-from .launch import launch, tiles
+from .launch import launch, tiles, workers
 from .number import Number, Scalar
 from .operands import Pointer
 from .places import Places, resolve, unexpanded
 from .plan import setting
-from .shapes import Shape, cdiv, coalesce, fit
+from .shapes import Shape, cdiv, coalesce, fit, next_power_of_2
 
 Update = Literal["set", "sum", "prod", "amax", "amin"]
 
@@ -176,7 +176,8 @@ def _launch_in_order(places: Places, out: Array, values: Array, update: Update, 
     config = tiles("scatter", layout=layout, columns=sizes[-1], steps=steps)
     columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
     counts = [*sizes[:-1], cdiv(sizes[-1], columns)]
-    parts = fit(min(config.pop("programs") // math.prod(counts), places.extent), 1, 2**16)
+    programs = config.pop("programs_per_worker") * workers()
+    parts = next_power_of_2(min(programs // math.prod(counts), places.extent))
     launch(
         _scatter_in_order, parts * math.prod(counts), out, values, places.index, *strides, *walk_strides,
         counts, sizes[-1], walk_sizes, steps, parts, places.extent, places.step, skipped,

@@ -49,17 +49,17 @@ def _reduce_bags(
         index = tl.load(indices_ptr + position)
         is_valid = (index >= 0) & (index < rows)
         tl.device_assert(is_valid, "index out of range")
-        if is_valid & (index != padding_idx):
-            row_ptr = table_ptr + index.to(INDEX) * table_strides[0]
-            row = widen(tl.load(row_ptr + column * table_strides[1], column < width))
-            if winners_ptr is not None:
-                wins = (size == 0) | (row > total)
-                total, winners = tl.where(wins, row, total), tl.where(wins, index.to(INDEX), winners)
-            elif scales_ptr is not None:
-                total = tl.fma(row, widen(tl.load(scales_ptr + position)), total)
-            else:
-                total += row
-            size += 1
+        counts = is_valid & (index != padding_idx)
+        row_ptr = table_ptr + index.to(INDEX) * table_strides[0]
+        row = widen(tl.load(row_ptr + column * table_strides[1], counts & (column < width), 0))
+        if winners_ptr is not None:
+            wins = counts & ((size == 0) | (row > total))
+            total, winners = tl.where(wins, row, total), tl.where(wins, index.to(INDEX), winners)
+        elif scales_ptr is not None:
+            total = tl.fma(row, widen(tl.load(scales_ptr + position, counts, 0)), total)
+        else:
+            total += row
+        size += counts.to(INDEX)
 
     if IS_MEAN:
         total = libdevice.div_rn(total, tl.maximum(size, 1).to(total.dtype))
