@@ -21,6 +21,12 @@ class Difference:
 
 DIFFERENCES = [
     Difference(
+        "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1",
+        "Stock is right to only about 1e-6, in fp64 too; test_pointwise_special.py holds gems to mpmath.",
+        {"values": False},
+        lambda case: case.dtype != torch.float32,
+    ),
+    Difference(
         "_embedding_bag _embedding_bag_forward_only",
         "Only the op's own backward reads the other results, and stock's vary with its fast paths.",
         {"ignored": (1, 2, 3)},

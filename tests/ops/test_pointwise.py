@@ -83,6 +83,16 @@ def test_gelu(approximate, dtype):
     check(F.gelu, make(999, dtype=dtype), approximate=approximate, served=served, grad=True)
 
 
+def test_gelu_in_fp32_is_accurate_over_its_whole_range():
+    x = torch.linspace(-16, 16, 200_001, device=DEVICE)
+    wide = x.double()
+    with gems.use_gems(force=True), gems.record() as calls:
+        value, slope = F.gelu(x), torch.ops.aten.gelu_backward(torch.ones_like(x), x)
+    assert calls.handled["gelu.default"] and calls.handled["gelu_backward.default"]
+    assert ((value - F.gelu(wide)).abs() <= 2.4e-7 * wide.abs()).all()
+    assert (slope - torch.ops.aten.gelu_backward(torch.ones_like(wide), wide)).abs().max() <= 2.4e-7
+
+
 def test_silu_of_extremes():
     check(F.silu, tensor([*SPECIAL, -100.0, 100.0]), served="silu.default", rules=ALONE)
 

@@ -29,6 +29,10 @@ def assert_accurate(function, exact, points, served, tolerance=1e-13):
     ("name", "exact", "points"),
     [
         ("digamma", mpmath.digamma, SIGNED),
+        ("special_bessel_j0", mpmath.j0, SIGNED),
+        ("special_bessel_j1", mpmath.j1, SIGNED),
+        ("special_bessel_y0", lambda x: mpmath.bessely(0, x), POSITIVE),
+        ("special_bessel_y1", lambda x: mpmath.bessely(1, x), POSITIVE),
         ("special_i0e", lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)), SIGNED),
         ("special_i1", lambda x: mpmath.besseli(1, x).real, SIGNED),
         ("special_modified_bessel_k0", lambda x: mpmath.besselk(0, x), POSITIVE),

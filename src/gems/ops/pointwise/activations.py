@@ -14,9 +14,7 @@ from ...kernel.plan import empty, on_cpu
 from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, TO_FLOAT, Expression, pointwise
 from ...kernel.registry import op
 from ...kernel.shapes import wrap_dim
-from .formulas import NAN, logistic
-
-Parameter = Number | float
+from .formulas import NAN, Parameter, logistic, or_nan
 
 pointwise("sigmoid", TO_FLOAT)(logistic)
 
@@ -105,9 +103,9 @@ def celu(x: Array, alpha: Parameter) -> Expression:
 
 
 @triton.jit
-def _elu_backward(grad, x, alpha, scale, input_scale, IS_RESULT: tl.constexpr):
+def _elu_backward(grad, x, alpha, scale, input_scale, IS_RESULT: tl.constexpr, ON_CPU: tl.constexpr):
     curve = x + alpha * scale if IS_RESULT else alpha * scale * libdevice.exp(x * input_scale)
-    return tl.where(x <= 0, grad * input_scale * curve, grad * scale)
+    return tl.where(or_nan(x <= 0, x, ON_CPU), grad * input_scale * curve, grad * scale)
 
 
 @pointwise("elu_backward", FLOAT_ONLY)
@@ -116,7 +114,7 @@ def elu_backward(
 ) -> Expression:
     if is_result:
         number(alpha).require(lambda alpha: alpha >= 0)
-    return Expression(_elu_backward, FLOAT_ONLY, [grad, x], [alpha, scale, input_scale, is_result])
+    return Expression(_elu_backward, FLOAT_ONLY, [grad, x], [alpha, scale, input_scale, is_result, on_cpu()])
 
 
 @triton.jit

@@ -17,28 +17,34 @@ _WEIGHTS = tl.constexpr(
 )
 
 
+@triton.jit
+def _if_finite(x, value):
+    """At infinity C gives the limit, and torch NaN."""
+    return tl.where(tl.abs(x) == INF, NAN, value)
+
+
 @pointwise("special_bessel_j0", WIDE)
 @triton.jit
 def j0(x):
-    return libdevice.j0(x)
+    return _if_finite(x, libdevice.j0(x))
 
 
 @pointwise("special_bessel_j1", WIDE)
 @triton.jit
 def j1(x):
-    return libdevice.j1(x)
+    return _if_finite(x, libdevice.j1(x))
 
 
 @pointwise("special_bessel_y0", WIDE)
 @triton.jit
 def y0(x):
-    return libdevice.y0(x)
+    return _if_finite(x, libdevice.y0(x))
 
 
 @pointwise("special_bessel_y1", WIDE)
 @triton.jit
 def y1(x):
-    return libdevice.y1(x)
+    return _if_finite(x, libdevice.y1(x))
 
 
 @pointwise("special_spherical_bessel_j0", WIDE)

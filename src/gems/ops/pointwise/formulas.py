@@ -8,8 +8,10 @@ import triton.language as tl
 from ...kernel import libdevice
 from ...kernel.blocks import convert, widen
 from ...kernel.dtypes import WIDE_FLOATS
+from ...kernel.number import Number
 from ...kernel.pointwise import Rule
 
+Parameter = Number | float
 WIDE = Rule(WIDE_FLOATS, to_float=True)  # Torch has no half kernel for most special functions.
 
 INF = tl.constexpr(math.inf)
@@ -33,6 +35,12 @@ def at_least(x, low):
 @triton.jit
 def at_most(x, high):
     return tl.where((x > high) | (high != high), high, x)
+
+
+@triton.jit
+def or_nan(condition, x, ON_CPU: tl.constexpr):
+    """Torch's vector loops for CPUs test the opposite of some conditions, which sends NaN the other way."""
+    return condition | (x != x) if ON_CPU else condition
 
 
 @triton.jit

@@ -150,8 +150,10 @@ def _incomplete_gamma(a, x, IS_UPPER: tl.constexpr, active):
     deviation = (libdevice.expm1(libdevice.log1p((x - a) / a) / 3) + 1 / (9 * a)) * libdevice.sqrt(4.5 * a)
     tail = tl.where(is_huge, 0.5 * libdevice.erfc(tl.where(is_lower, -deviation, deviation)), tail)
     tail = tl.where(is_ordinary, tail, 0)
-    is_lower = tl.where(is_ordinary, is_lower, x < a)
-    is_defined = (a >= 0) & (x >= 0) & (is_ordinary | (a != x))
+    # At the edges torch gives 0 or 1, even if the other operand is NaN.
+    is_none, is_all = ((x == 0) | (a == INF)) & (a != 0), ((a == 0) & (x > 0)) | (x == INF)
+    is_lower = tl.where(is_ordinary, is_lower, is_none)
+    is_defined = ~(a < 0) & ~(x < 0) & (is_ordinary | (is_none != is_all))
     return tl.where(is_defined, tl.where(is_lower == IS_UPPER, 1 - tail, tail), NAN)
 
 

@@ -14,8 +14,7 @@ from ...kernel.plan import on_cpu
 from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, SAME_NUMERIC, Expression, Rule, pointwise
 from ...kernel.registry import op
 from .arithmetic import ARITHMETIC, mul
-
-Parameter = Number | float
+from .formulas import Parameter, or_nan
 
 
 @pointwise("relu", SAME_NUMERIC)
@@ -88,10 +87,14 @@ def prelu_backward(grad: Array, x: Array, weight: Array) -> tuple[Array, Array]:
     return grads
 
 
-@pointwise("hardtanh_backward", FLOAT_ONLY)
 @triton.jit
-def hardtanh_backward(grad, x, low, high):
-    return tl.where((x <= low) | (x >= high), 0, grad)
+def _hardtanh_backward(grad, x, low, high, ON_CPU: tl.constexpr):
+    return tl.where(or_nan((x <= low) | (x >= high), x, ON_CPU), 0, grad)
+
+
+@pointwise("hardtanh_backward", FLOAT_ONLY)
+def hardtanh_backward(grad: Array, x: Array, low: Parameter, high: Parameter) -> Expression:
+    return Expression(_hardtanh_backward, FLOAT_ONLY, [grad, x], [low, high, on_cpu()])
 
 
 @triton.jit
@@ -117,22 +120,30 @@ def hardswish(x):
     return x * _ramp(x) / 6
 
 
+@triton.jit
+def _hardswish_backward(grad, x, ON_CPU: tl.constexpr):
+    return tl.where(x <= -3, 0, tl.where(or_nan(x < 3, x, ON_CPU), grad * (x / 3 + 0.5), grad))
+
+
 @pointwise("hardswish_backward", FLOAT_ONLY)
-@triton.jit
-def hardswish_backward(grad, x):
-    return tl.where(x <= -3, 0, tl.where(x < 3, grad * (x / 3 + 0.5), grad))
+def hardswish_backward(grad: Array, x: Array) -> Expression:
+    return Expression(_hardswish_backward, FLOAT_ONLY, [grad, x], [on_cpu()])
 
 
-@pointwise("hardshrink_backward softshrink_backward", Rule(FLOATS, rounds_parameters=True))
 @triton.jit
-def shrink_backward(grad, x, limit):
-    return tl.where(tl.abs(x) <= limit, 0, grad)
+def _shrink_backward(grad, x, limit, ON_CPU: tl.constexpr):
+    return tl.where(or_nan(tl.abs(x) <= limit, x, ON_CPU), 0, grad)
+
+
+@pointwise("hardshrink_backward softshrink_backward", FLOAT_ONLY)
+def shrink_backward(grad: Array, x: Array, limit: Parameter) -> Expression:
+    return Expression(_shrink_backward, Rule(FLOATS, rounds_parameters=True), [grad, x], [limit, on_cpu()])
 
 
 @pointwise("hardshrink", Rule(FLOATS, mixes=False, rounds_parameters=True))
 @triton.jit
 def hardshrink(x, limit):
-    return shrink_backward(x, x, limit)
+    return tl.where(tl.abs(x) <= limit, 0, x)
 
 
 @triton.jit

@@ -21,10 +21,10 @@ _LEAST_TO_SKIP = 1 << 16  # Elements; smaller operands come from the cache, and 
 @triton.jit
 def _blend_or_copy(out_offsets, out_ptr, condition, x_offsets, x_ptr, y_offsets, y_ptr, active):
     out, x, y = out_ptr + out_offsets, x_ptr + x_offsets, y_ptr + y_offsets
-    outcomes = tl.reduce_or(tl.where(active, tl.where(condition != 0, 1, 2), 0).to(tl.uint8), None)
-    if outcomes == 1:
+    outcomes = tl.reduce_or(tl.where(active, (condition != 0).to(tl.uint8) + 1, 0), None)  # A bit for each.
+    if outcomes == 2:
         tl.store(out, tl.load(x, active), active)
-    elif outcomes == 2:
+    elif outcomes == 1:
         tl.store(out, tl.load(y, active), active)
     else:
         tl.store(out, tl.where(condition != 0, tl.load(x, active), tl.load(y, active)), active)
