@@ -11,8 +11,12 @@ def broadcast(bias, rows):
     return bias.expand(rows, -1).contiguous()
 
 
+def images(make, n, c, h, w):
+    return [make(n, c, h, w)]
+
+
 def upsample(mode):
-    return lambda images: F.interpolate(images, scale_factor=2, mode=mode)
+    return lambda x: F.interpolate(x, scale_factor=2, mode=mode)
 
 
 CASES = [
@@ -21,6 +25,6 @@ CASES = [
     Case("cat", lambda *parts: torch.cat(parts, -1), two, ROWS, at_least(0.95)),
     Case("broadcast", broadcast, lambda make, p, d: [make(d), p], BIAS, at_least(0.95), dtypes=FLOAT32),
     Case("embedding", F.embedding, lambda make, n, d: [make.indices(n, n), make(n, d)], ROWS, at_least(None)),
-    Case("upsample_nearest", upsample("nearest"), one, IMAGES, at_least(1.2)),
-    Case("upsample_bilinear", upsample("bilinear"), one, IMAGES, at_least(1.2)),
+    Case("upsample_nearest", upsample("nearest"), images, IMAGES, at_least(1.2)),
+    Case("upsample_bilinear", upsample("bilinear"), images, IMAGES, at_least(1.2)),
 ]
