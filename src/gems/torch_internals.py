@@ -15,6 +15,8 @@ _guards, _frames = _C._dynamo.guards, _C._dynamo.eval_frame
 
 # (tensor, shape, strides, added offset): `as_strided` without a trip through the dispatcher.
 reinterpret: Callable[..., torch.Tensor] = _guards._reinterpret_tensor
+# Takes the arguments of `scaled_dot_product_attention`, and returns the value of an `SDPBackend`.
+attention_backend: Callable[..., int] = torch._fused_sdp_choice
 HAS_NAMED_TENSORS = hasattr(torch.Tensor, "has_names")
 
 
@@ -72,6 +74,16 @@ def is_composite_implicit(overload: Overload) -> bool:
 def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
     """torch's own kernel for a composite-implicit overload."""
     return overload._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def is_transforming() -> bool:
+    """Whether forward-mode AD, a functorch transform, a dispatch mode or the JIT's tracer is at work."""
+    return bool(
+        torch.autograd.forward_ad._current_level >= 0
+        or _C._are_functorch_transforms_active()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_tracing()
+    )
 
 
 def receives_lazy_tensors(overload: Overload) -> bool:

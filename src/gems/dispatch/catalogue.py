@@ -16,7 +16,7 @@ Names = Iterable[str] | str | None
 
 @cache
 def operators_of(backend: Backend) -> dict[str, Operator]:
-    for module in ("gems.ops", *backend.overrides):
+    for module in ("gems.ops", "gems.fused.sdpa", *backend.overrides):
         importlib.import_module(module)
     for point in entry_points(group="gems.ops"):
         point.load()

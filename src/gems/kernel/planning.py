@@ -56,6 +56,8 @@ class Planning:
     def _stand_in(self, argument: Argument, value: Any, source: str) -> Any:
         if isinstance(value, list | tuple):
             return [self._stand_in(argument, item, f"{source}[{k}]") for k, item in enumerate(value)]
+        if argument.name in self.operator.unread:
+            return None
         if isinstance(value, torch.Tensor):
             return self._array(value, source, is_written(argument))
         if isinstance(value, torch.Generator):

@@ -33,6 +33,7 @@ class Operator:
     module: str
     dtypes: frozenset[torch.dtype]
     dynamic: frozenset[str]  # Arguments that the planner gets as `Number`s.
+    unread: frozenset[str] = frozenset()  # Tensors that it ignores, which may be of any dtype.
 
     @property
     def family(self) -> str:
@@ -68,6 +69,7 @@ def op(
     dynamic: Collection[str] = (),
     out: bool = True,
     vendor: str | None = None,
+    unread: Collection[str] = (),
 ) -> Callable[[P], P]:
     """Declares the planner of these overloads ("mm" means "mm.default") and of their `out=` forms.
 
@@ -84,7 +86,7 @@ def op(
             for form, its_planner in forms.items():
                 add(
                     Operator(
-                        name_for(form), form, its_planner, planner.__module__, dtypes, frozenset(dynamic)
+                        name_for(form), form, its_planner, planner.__module__, dtypes, frozenset(dynamic), frozenset(unread)
                     ),
                     vendor,
                 )

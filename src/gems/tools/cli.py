@@ -15,6 +15,7 @@ from ..userfiles import UserError
 # name: (module, summary)
 COMMANDS = {
     "cache": ("gems.tools.cache", "show or clear the cache of compiled CPU kernels"),
+    "debug": ("gems.tools.debug_attention", "compare the attention kernel with a simulator, block by block"),
     "explain": ("gems.tools.lint.explain", "give the cause and the fix of a Triton error message"),
     "info": ("gems.tools.info", "show the vendor, the device, the compiler and the versions"),
     "lint": ("gems.tools.lint.command", "find mistakes in Triton kernels without running them"),

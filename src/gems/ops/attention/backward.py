@@ -40,10 +40,11 @@ def backward(
 ) -> None:  # fmt: skip
     """Fills `dq`, `dk`, `dv` and `dmask`, which has the scores' whole shape."""
     (batch, heads, rows, _), (m, n) = call.q.shape, call.lengths
-    require(grad and grad.shape == out.shape == (batch, heads, rows, call.v.shape[3]))
+    require(grad and grad.shape == out.shape == call.out_shape)
     require(grad.dtype == out.dtype == call.q.dtype)
     require(logsumexp.shape == (batch, heads, rows) and logsumexp.dtype == call.total)
-    key_heads = batch * heads // call.group
+    call.clear_unowned(dq, dk, dv)
+    key_heads = batch * call.k.shape[1]
     shared = call.arguments() | {
         "grad": operand(grad),
         "logsumexp": operand(logsumexp),
@@ -76,7 +77,7 @@ def backward(
 
 def _once(call: Attention, array: Array) -> Array:
     """Packed sequences all lie in one batch entry."""
-    return array.narrow(0, 0, min(1, array.shape[0])) if call.longest else array
+    return array.select(0) if call.longest else array
 
 
 def _like(call: Attention, array: Array, parts: int = 1) -> Array:

@@ -48,6 +48,7 @@ def forward(
     programs, min_keys = options.pop("programs", 1), options.pop("min_keys", 1)
     if trace:
         form, programs = replace(form, BLOCK_M=trace.block_m, BLOCK_N=trace.block_n), 1
+    call.clear_unowned(out, logsumexp)
     if not (grid := batch * heads // fold * cdiv(m * fold, form.BLOCK_M)):
         return
     parts = 1 if call.longest else max(1, min(programs // grid, n // min_keys, _MOST_PARTS))

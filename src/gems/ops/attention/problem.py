@@ -10,6 +10,7 @@ import triton.language as tl
 from triton import next_power_of_2
 
 from ...kernel.array import Array
+from ...kernel.copying import fill
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, TRITON_TYPES, opmath
 from ...kernel.launch import tiles
@@ -68,11 +69,31 @@ class Attention:
 
     def __post_init__(self) -> None:
         q, k, v = self.q, self.k, self.v
-        require(q.ndim == k.ndim == v.ndim == 4 and q.dtype == k.dtype == v.dtype and q.dtype in FLOATS)
-        require(k.shape[:3] == v.shape[:3] and q.shape[3] == k.shape[3])
-        require(self.pages or q.shape[0] == k.shape[0])
-        require(k.shape[1] and q.shape[1] % k.shape[1] == 0)
-        require(0 < min(q.shape[3], v.shape[3]) <= max(q.shape[3], v.shape[3]) <= LARGEST_HEAD, "head size")
+        require(q.ndim == k.ndim == v.ndim == 4, "q, k and v must be (batch, heads, length, head size)")
+        require(q.dtype == k.dtype == v.dtype and q.dtype in FLOATS, "q, k and v must have one float dtype")
+        require(k.shape[:3] == v.shape[:3] and q.shape[3] == k.shape[3], "k's shape must match q's and v's")
+        require(self.pages or q.shape[0] == k.shape[0], "q and k must have one batch size")
+        require(k.shape[1] and q.shape[1] % k.shape[1] == 0, "q's heads must be a multiple of k's")
+        require(all(0 < each.shape[3] <= LARGEST_HEAD for each in (q, v)), "head sizes must be from 1 to 256")
+        require(min(self.before or 0, self.after or 0, *self.lengths) >= 0, "a window or length is negative")
+        require(self.softcap is None or 0 < self.softcap < math.inf, "softcap must be positive")
+        require(0 <= self.dropout <= 1, "dropout must be from 0 to 1")
+        require(not self.dropout or (self.seed and self.seed.numel == 1), "dropout needs a seed")
+        if mask := self.mask:
+            sizes = zip(mask.shape[::-1], (*q.shape[:3], k.shape[2])[::-1], strict=False)
+            require(mask.dtype in FLOATS or mask.dtype == torch.bool, "the mask must be bool or float")
+            require(
+                mask.ndim <= 4 and all(size in (1, wanted) for size, wanted in sizes),
+                "the mask must broadcast to (batch, heads, queries, keys)",
+            )
+        for vector, extra in ((self.q_starts, 1), (self.k_starts, 1), (self.k_lengths, 0)):
+            require(not vector or vector.shape == (q.shape[0] + extra,), "starts or lengths do not fit the batch")
+        for each in filter(None, (self.q_starts, self.k_starts, self.k_lengths, self.pages)):
+            require(each.dtype in (torch.int32, torch.int64), "starts, lengths and tables must be int32 or int64")
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        return (*self.q.shape[:3], self.v.shape[3])
 
     @property
     def group(self) -> int:
@@ -90,6 +111,11 @@ class Attention:
     @property
     def factor(self) -> float:
         return 1 / math.sqrt(self.q.shape[3]) if self.scale is None else float(self.scale)
+
+    def clear_unowned(self, *results: Array | None) -> None:
+        """Packed sequences may leave rows to no sequence. Those get zeros."""
+        for result in filter(None, results if self.longest else ()):
+            fill(result.select(0), 0)
 
     def arguments(self) -> dict[str, Any]:
         """Those that every kernel takes."""
@@ -142,10 +168,11 @@ def operand(array: Array) -> tuple[Any, ...]:
     return array, array.strides, array.shape[-1]
 
 
-def packed(array: Array, batch: int) -> Array:
-    """(rows, heads, ...) as (batch, heads, rows, ...)."""
-    by_head = array.transpose(0, 1)
-    return by_head.as_strided((batch, *by_head.shape), (0, *by_head.strides))
+def packed(array: Array, starts: Array) -> Array:
+    """(rows, heads, head size) as (batch, heads, rows, head size), with all rows in every batch entry."""
+    require(array.ndim == 3, "packed tensors must be (rows, heads, head size)")
+    require(starts.numel > 1, "starts must hold the first row of each sequence, and the end of the last")
+    return array.transpose(0, 1).expand((starts.numel - 1, array.shape[1], array.shape[0], array.shape[2]))
 
 
 def empty_by_position(shape: Sequence[int], dtype: torch.dtype) -> Array:

@@ -41,10 +41,7 @@ def masked(scores, mask, batch, head, rows, columns, valid):
 @triton.jit
 def banded(scores, positions, columns, n, before, after):
     """Hides the keys past the end, and those too far from a query's position."""
-    if after is not None:
-        is_seen = columns < tl.minimum(positions + after + 1, n)
-    else:
-        is_seen = columns < n
+    is_seen = columns < (n if after is None else tl.minimum(positions + after + 1, n))
     if before is not None:
         is_seen = is_seen & (columns >= positions - before)
     return tl.where(is_seen, scores, -float("inf"))
