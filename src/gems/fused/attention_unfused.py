@@ -26,7 +26,9 @@ def differentiable_gradients(
     if softcap:
         scores = torch.tanh(scores / softcap) * softcap
     is_seen, shift = q.new_ones(m, n, dtype=torch.bool), (n - m) * align_end
-    is_seen = is_seen.tril(n if after is None else shift + after).triu(-m if before is None else shift - before)
+    is_seen = is_seen.tril(n if after is None else shift + after).triu(
+        -m if before is None else shift - before
+    )
     if mask is not None and mask.dtype == torch.bool:
         is_seen = is_seen & mask
     elif mask is not None:

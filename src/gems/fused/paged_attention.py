@@ -39,13 +39,28 @@ def _paged_attention(
     q: Array, k: Array, v: Array, tables: Array, lengths: Array, scale: float | None, window: int | None,
     softcap: float | None,
 ) -> Array:  # fmt: skip
-    require(q.ndim in (3, 4), "q must be (sequences, heads, head size) or (sequences, tokens, heads, head size)")
+    require(
+        q.ndim in (3, 4), "q must be (sequences, heads, head size) or (sequences, tokens, heads, head size)"
+    )
     require(k.ndim == v.ndim == 4 and k.shape[1], "the caches must be (blocks, block size, heads, head size)")
-    require(tables.ndim == 2 and tables.shape[0] == q.shape[0], "block_tables must have a row for each sequence")
+    require(
+        tables.ndim == 2 and tables.shape[0] == q.shape[0], "block_tables must have a row for each sequence"
+    )
     out = empty((*q.shape[:-1], v.shape[3]), q.dtype)
-    q, k, v, target = (each.unsqueeze(2) if each.ndim == 3 else each.transpose(1, 2) for each in (q, k, v, out))
+    q, k, v, target = (
+        each.unsqueeze(2) if each.ndim == 3 else each.transpose(1, 2) for each in (q, k, v, out)
+    )
     call = Attention(
-        q, k, v, scale, before=window, after=0, align_end=True, softcap=softcap, k_lengths=lengths, pages=tables
+        q,
+        k,
+        v,
+        scale,
+        before=window,
+        after=0,
+        align_end=True,
+        softcap=softcap,
+        k_lengths=lengths,
+        pages=tables,
     )
     forward(call, target, None)
     return out

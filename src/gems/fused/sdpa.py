@@ -53,7 +53,10 @@ def scaled_dot_product_attention(
 def _are_plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     return (
-        all(each.layout == torch.strided and not each.is_nested and each.device == q.device for each in tensors)
+        all(
+            each.layout == torch.strided and not each.is_nested and each.device == q.device
+            for each in tensors
+        )
         and all(each.dtype == q.dtype and each.ndim >= 2 and each.numel() for each in (q, k, v))
         and q.dtype in FLOATS
         and (mask is None or mask.dtype in (torch.bool, torch.float32, q.dtype))
@@ -62,7 +65,9 @@ def _are_plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
     )
 
 
-def _leading_shape(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_grouped: bool) -> torch.Size | None:
+def _leading_shape(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_grouped: bool
+) -> torch.Size | None:
     """The result's sizes up to its heads; None if the arguments do not fit together."""
     shapes = [each.shape[:-2] for each in (q, k, v)]
     if is_grouped:

@@ -86,7 +86,13 @@ def op(
             for form, its_planner in forms.items():
                 add(
                     Operator(
-                        name_for(form), form, its_planner, planner.__module__, dtypes, frozenset(dynamic), frozenset(unread)
+                        name_for(form),
+                        form,
+                        its_planner,
+                        planner.__module__,
+                        dtypes,
+                        frozenset(dynamic),
+                        frozenset(unread),
                     ),
                     vendor,
                 )

@@ -8,6 +8,7 @@ import torch
 from ..backends.selection import selected_backend
 from ..debug.attention import Difference, simulate_attention
 from ..fused.declare import custom_op
+from ..debug.inputs import attention_inputs
 from ..kernel.array import Array
 from ..kernel.copying import full
 from ..kernel.dtypes import FLOATS, name_of
@@ -31,9 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--block-c", type=int, choices=_BLOCKS, default=32, help="keys in a block")
     parser.add_argument("--dtype", choices=sorted(map(name_of, FLOATS)), default="float32")
     parser.add_argument("--causal", action="store_true")
-    parser.add_argument("--ramp", action="store_true", help="q rising, k = -q, v = q, instead of random values")
+    parser.add_argument(
+        "--ramp", action="store_true", help="q rising, k = -q, v = q, instead of random values"
+    )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--tolerance", type=float, help="relative and absolute; by default it suits the dtype")
+    parser.add_argument(
+        "--tolerance", type=float, help="relative and absolute; by default it suits the dtype"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -44,23 +49,22 @@ def run(arguments: argparse.Namespace) -> int:
     blocks = arguments.block_r, arguments.block_c
     if torch.Size(_trace_shape(m, n, size, *blocks)).numel() > _MOST_TRACED:
         raise UserError("the trace would not fit in memory; choose fewer queries or keys")
-    q, k, v = (each.to(selected_backend().device_type, dtype) for each in _inputs(m, n, size, arguments))
+    kind, device = "ramp" if arguments.ramp else "random", selected_backend().device_type
+    q, k, v = attention_inputs(max(m, n), size, kind=kind, seed=arguments.seed, dtype=dtype, device=device)
     tolerance = max(1e-4, 4 * torch.finfo(dtype).eps) if arguments.tolerance is None else arguments.tolerance
-    count, difference = compare_with_simulator(q, k, v, *blocks, arguments.causal, tolerance)
+    count, difference = compare_with_simulator(q[:m], k[:n], v[:n], *blocks, arguments.causal, tolerance)
     print(difference or f"all {count} values of the kernel on {q.device.type} agree with the simulator")
     return int(difference is not None)
 
 
-def _inputs(m: int, n: int, size: int, arguments: argparse.Namespace) -> list[torch.Tensor]:
-    if arguments.ramp:
-        rising = torch.linspace(0, 1, max(m, n) * size).view(-1, size)
-        return [rising[:m], -rising[:n], rising[:n]]
-    generator = torch.Generator().manual_seed(arguments.seed)
-    return [torch.randn(length, size, generator=generator) for length in (m, n, n)]
-
-
 def compare_with_simulator(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, block_r: int, block_c: int, causal: bool, tolerance: float
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    block_r: int,
+    block_c: int,
+    causal: bool,
+    tolerance: float,
 ) -> tuple[int, Difference | None]:
     """How many values were compared, and the first that differs. A block that the kernel skipped is NaN."""
     simulated = simulate_attention(q, k, v, block_r=block_r, block_c=block_c, causal=causal)
@@ -85,7 +89,9 @@ def _untraceable(*arguments: Any) -> None:
     "traced_attention(Tensor q, Tensor k, Tensor v, int block_r, int block_c, bool causal) -> (Tensor, Tensor)",
     fake=_untraceable,
 )
-def _traced_attention(q: Array, k: Array, v: Array, block_r: int, block_c: int, causal: bool) -> tuple[Array, ...]:
+def _traced_attention(
+    q: Array, k: Array, v: Array, block_r: int, block_c: int, causal: bool
+) -> tuple[Array, ...]:
     out = empty((q.shape[0], v.shape[1]), q.dtype)
     shape = _trace_shape(q.shape[0], k.shape[0], max(q.shape[1], v.shape[1]), block_r, block_c)
     q, k, v, target = (each.expand((1, 1, *each.shape)) for each in (q, k, v, out))

@@ -68,7 +68,9 @@ def cudnn(
     require(not debug, "debug mask")
     call = _biased(q, k, v, bias, dropout_p, is_causal, scale)
     shape = call.out_shape
-    out = empty_like(q) if shape == q.shape else empty(shape, q.dtype, strides_in_order(shape, q.memory_order))
+    out = (
+        empty_like(q) if shape == q.shape else empty(shape, q.dtype, strides_in_order(shape, q.memory_order))
+    )
     logsumexp = empty((*q.shape[:3], 1), torch.float32) if with_logsumexp else None
     forward(call, out, logsumexp and logsumexp.select(3))
     return out, logsumexp, None, None, *call.lengths, empty((), torch.int64), empty((), torch.int64), None

@@ -87,9 +87,13 @@ class Attention:
                 "the mask must broadcast to (batch, heads, queries, keys)",
             )
         for vector, extra in ((self.q_starts, 1), (self.k_starts, 1), (self.k_lengths, 0)):
-            require(not vector or vector.shape == (q.shape[0] + extra,), "starts or lengths do not fit the batch")
+            require(
+                not vector or vector.shape == (q.shape[0] + extra,), "starts or lengths do not fit the batch"
+            )
         for each in filter(None, (self.q_starts, self.k_starts, self.k_lengths, self.pages)):
-            require(each.dtype in (torch.int32, torch.int64), "starts, lengths and tables must be int32 or int64")
+            require(
+                each.dtype in (torch.int32, torch.int64), "starts, lengths and tables must be int32 or int64"
+            )
 
     @property
     def out_shape(self) -> tuple[int, ...]:

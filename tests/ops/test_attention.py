@@ -1,0 +1,181 @@
+"""`scaled_dot_product_attention`, on whichever back end torch picks."""
+
+import math
+from contextlib import contextmanager
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import gems
+from gems.dispatch.catalogue import operators_of
+from gems.backends.selection import selected_backend
+
+from ..attention_reference import assert_near, assert_near_with_gradients, normal, qkv, reference
+from ..support import DEVICE, check, check_raises
+
+sdpa = F.scaled_dot_product_attention
+CPU_FLASH = "_scaled_dot_product_flash_attention_for_cpu"
+on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="the CPU's overloads")
+
+
+@contextmanager
+def gems_attention():
+    """Only attention is on gems, so that a reference is torch's own."""
+    names = [name for name, each in operators_of(selected_backend()).items() if each.family == "attention"]
+    with gems.use_gems(only=names, force=True), gems.record() as calls:
+        yield calls
+    assert not calls.fallbacks
+
+
+def passes(calls):
+    """How many forward and backward passes gems served."""
+    backward = sum(count for name, count in calls.handled.items() if "backward" in name)
+    return calls.handled.total() - backward, backward
+
+
+@pytest.mark.parametrize(
+    ("shape", "causal", "dtype"),
+    [
+        pytest.param((2, 4, 2, 300, 333, 64), True, torch.float32, marks=pytest.mark.quick),
+        ((1, 2, 2, 333, 200, 64), True, torch.float32),
+        ((5, 4, 4, 257, 256, 64), True, torch.float32),
+        ((1, 2, 1, 130, 270, 40), False, torch.bfloat16),
+        pytest.param((1, 2, 1, 70, 70, 256), True, torch.float16, marks=pytest.mark.full),
+        pytest.param((1, 2, 2, 150, 140, 3), True, torch.float64, marks=pytest.mark.full),
+    ],
+)
+def test_values_and_gradients(shape, causal, dtype):
+    inputs = qkv(*shape, dtype=dtype)
+    with gems_attention() as calls:
+        out = sdpa(*inputs, is_causal=causal, enable_gqa=shape[1] != shape[2])
+        assert_near_with_gradients(out, reference(*inputs, causal=causal), inputs)
+    assert passes(calls) == (1, 1)
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 2, 1, 77, 64), (1, 2, 2, 1, 5000, 64), (1, 8, 2, 3, 2500, 64)])
+def test_decoding(shape):
+    inputs = qkv(*shape)
+    with gems_attention() as calls, torch.inference_mode():
+        assert_near(sdpa(*inputs, enable_gqa=True), reference(*inputs))
+    assert passes(calls) == (1, 0)
+
+
+@on_cpu
+@pytest.mark.parametrize("mask_shape", [(2, 1, 70, 150), (70, 150)])
+def test_masked_rows_logsumexp_and_strides_are_torchs(mask_shape):
+    q, k, v = (normal(2, length, 3, 64).transpose(1, 2) for length in (70, 150, 150))
+    mask = torch.randn(mask_shape)
+    mask[..., 3, :], mask[..., 4, :], mask[..., 5, :140] = -math.inf, torch.finfo().min, -math.inf
+    served = [f"{CPU_FLASH}.default", f"{CPU_FLASH}_backward.default"]
+    out, _ = check(getattr(torch.ops.aten, CPU_FLASH), q, k, v, attn_mask=mask, served=served, grad=True)
+    assert not out[:, :, 3].any()
+    assert_near(out[:, :, 4], v.mean(2))
+
+
+def test_nan_stays_in_its_row_and_large_scores_do_not_overflow():
+    q, k, v = (each.detach() for each in qkv(1, 2, 2, 200, 200, 64))
+    q[0, 0, 7, 1] = math.nan
+    q[0, 1] *= 1e15
+    with gems_attention():
+        out = sdpa(q, k, v, is_causal=True)
+    assert out.isnan().any(3).nonzero().tolist() == [[0, 0, 7]]
+    assert_near(out[:, 1], reference(q, k, v, causal=True)[:, 1])
+
+
+def test_gradients_are_the_same_on_every_run_and_thread_count():
+    inputs, threads, runs = qkv(1, 4, 2, 300, 300, 64), torch.get_num_threads(), []
+    try:
+        for count in (1, 3, 3):
+            torch.set_num_threads(count)
+            with gems_attention():
+                runs.append(
+                    torch.autograd.grad(sdpa(*inputs, is_causal=True, enable_gqa=True), inputs, inputs[0])
+                )
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(*pair) for run in runs[1:] for pair in zip(run, runs[0], strict=True))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(3, 40, 64)] * 3,
+        [(40, 64)] * 3,
+        [(2, 2, 3, 40, 64), (2, 1, 3, 50, 64), (1, 3, 50, 64)],
+    ],
+)
+def test_shapes_for_which_torch_builds_the_score_matrix(shapes):
+    inputs = [normal(*shape) for shape in shapes]
+    expected = sdpa(*inputs, is_causal=True)
+    with gems_attention() as calls:
+        out = sdpa(*inputs, is_causal=True)
+    assert out.stride() == expected.stride()
+    assert_near_with_gradients(out, expected, inputs)
+    assert calls.handled["gems.attention"] == 1
+
+
+def test_a_learned_mask_odd_strides_and_a_second_derivative():
+    q, k, v = qkv(2, 2, 2, 40, 64, 80, 12, dtype=torch.float64)
+    mask = normal(2, 1, 64, dtype=torch.float64)
+    inputs, arguments = (q, k, v, mask), (q[..., ::2], k.mT.contiguous().mT[..., :40], v, mask)
+    with gems_attention() as calls:
+        assert_near_with_gradients(sdpa(*arguments), reference(*arguments), inputs)
+        out = sdpa(*arguments)
+    assert passes(calls) == (2, 1)
+
+    def curvature(out):
+        slopes = torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(sum(slope.square().sum() for slope in slopes), inputs)
+
+    arguments = q[..., ::2], k[..., :40], v, mask
+    for pair in zip(curvature(out), curvature(reference(*arguments)), strict=True):
+        assert_near(*pair)
+
+
+def test_dropout_has_gems_backward_even_after_gems_is_disabled():
+    q, k, v = qkv(1, 2, 2, 100, 100, 64)
+    with gems_attention() as calls:
+        out = sdpa(q, k, v, dropout_p=0.5, is_causal=True)
+    assert calls.handled == {"gems.attention": 1}
+    grad = torch.randn_like(out)
+    (dv,) = torch.autograd.grad(out, v, grad)
+    # The output is linear in v, so this holds only if both passes dropped the same weights.
+    torch.testing.assert_close((dv * v).sum(), (grad * out).sum(), rtol=1e-4, atol=1e-3)
+
+
+def test_autocast_applies():
+    inputs = [normal(2, 130, 40) for _ in range(3)]
+    with gems_attention() as calls, torch.autocast(DEVICE.type, torch.bfloat16):
+        out = sdpa(*inputs)
+    assert out.dtype == torch.bfloat16 and calls.handled["gems.attention"] == 1
+    assert_near_with_gradients(out, reference(*inputs), inputs)
+
+
+def test_transforms_and_an_explicit_choice_of_math_stay_with_torch():
+    q, k, v = (normal(3, 40, 64) for _ in range(3))
+
+    def tangent():
+        return torch.func.jvp(lambda q: sdpa(q, k, v), (q,), (k,))[1]
+
+    expected = tangent()
+    with gems_attention() as calls:
+        assert torch.equal(tangent(), expected)
+        compiled = torch.compile(lambda *inputs: sdpa(*inputs), backend="aot_eager", fullgraph=True)
+        assert_near_with_gradients(compiled(q, k, v), reference(q, k, v), (q, k, v))
+        with sdpa_kernel(SDPBackend.MATH):
+            sdpa(q, k, v)
+    assert not calls.handled
+
+
+def test_errors_are_torchs():
+    q, k, v = (torch.ones(3, 4, 8, device=DEVICE) for _ in range(3))
+    check_raises(sdpa, q, k.double(), v)
+    check_raises(sdpa, q, k[:2], v[:2])
+    check_raises(sdpa, q, k[:2], v[:2], enable_gqa=True)
+    check_raises(sdpa, q, k, v, q[..., :5])
+    check_raises(sdpa, q, k, v, q[..., :4].long())
+    check_raises(sdpa, q, k, v, q[..., :4], is_causal=True)
+    check_raises(sdpa, q, k, v, dropout_p=1.5)
+    check_raises(sdpa, q[0, 0], k[0, 0], v[0, 0])
