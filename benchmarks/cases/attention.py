@@ -27,11 +27,12 @@ def and_backward(attend):
     return lambda q, k, v, gradient: torch.autograd.grad(attend(q, k, v), (q, k, v), gradient)
 
 
-def qkv(make, *shape):
-    return [make(*shape) for _ in "qkv"]
+def qkv(make, batch, heads, length, size):
+    return [make(batch, heads, length, size) for _ in "qkv"]
 
 
-def trained(make, *shape):
+def trained(make, batch, heads, length, size):
+    shape = batch, heads, length, size
     return [*(tensor.requires_grad_() for tensor in qkv(make, *shape)), make(*shape)]
 
 

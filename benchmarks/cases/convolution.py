@@ -15,8 +15,8 @@ def forward(make, n, c, side, k, r, stride):
     return [make(n, c, side, side), make(k, c, r, r), None, [stride] * 2, [r // 2] * 2]
 
 
-def backward(make, *shape):
-    x, weight, _, stride, padding = arguments = forward(make, *shape)
+def backward(make, n, c, side, k, r, step):
+    x, weight, _, stride, padding = arguments = forward(make, n, c, side, k, r, step)
     gradient = make(*torch.conv2d(*arguments).shape)
     return [gradient, x, weight, None, stride, padding, [1, 1], False, [0, 0], 1, [True, True, False]]
 
