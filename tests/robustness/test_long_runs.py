@@ -1,0 +1,45 @@
+import gc
+import itertools
+import tracemalloc
+
+import torch
+
+import gems
+from gems.backends.cpu import CPU
+from gems.kernel import entry
+from gems.kernel.plan import launcher_of
+
+
+def test_ever_changing_shapes_hold_memory_flat_and_compile_few_kernels(mode, monkeypatch):
+    calls = 1_000_000 if mode == "full" else 3000
+    monkeypatch.setattr(entry, "_MOST_PLANS", 100)
+    memory = torch.ones(1 << 19)
+    shapes = itertools.product(range(2, 1000), range(2, 500))
+
+    def run(count):
+        for rows, columns in itertools.islice(shapes, count // 3):
+            x = memory[: rows * columns].view(rows, columns)
+            (x * 0.5 + x[0]).sum(1)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    kernels = len(launcher_of(CPU).kernels)
+    with gems.use_gems(force=True, devices="cpu"), gems.record() as recorded:
+        run(calls - 1200)
+        tracemalloc.start()
+        try:
+            first, second = run(600), run(600)
+        finally:
+            tracemalloc.stop()
+    assert recorded.handled.total() >= calls - 3
+    assert second < 1.1 * first
+    assert len(launcher_of(CPU).kernels) - kernels <= 10
+
+
+def test_changing_numbers_need_no_new_plans():
+    x, before = torch.ones(7), sum(map(len, entry._all_plans))
+    with gems.use_gems(force=True, devices="cpu"), gems.record() as calls:
+        for step in range(200):
+            x.add_(x, alpha=step / 1e5)
+    assert calls.handled["add_.Tensor"] == 200
+    assert sum(map(len, entry._all_plans)) <= before + 1
