@@ -35,7 +35,11 @@ def test_zeros_follows_the_default_dtype():
 
 
 def test_fill_with_one_of_its_own_elements():
-    check(lambda x: x.fill_(x[5]), make(20000), served=[], fallbacks="fill_.Tensor", exact=True)
+    def fill(x):
+        x[:10].fill_(x[15])
+        return x.fill_(x[5])
+
+    check(fill, make(20000), served="fill_.Tensor", fallbacks="fill_.Tensor", exact=True)
 
 
 def test_ranges():

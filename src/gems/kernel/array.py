@@ -21,7 +21,7 @@ class Buffer:
 
 
 class Strides(tuple[int, ...]):
-    """A kernel is compiled for which of these are 0 or 1."""
+    """A kernel is compiled for which of these are -1, 0 or 1."""
 
     def __getitem__(self, key):  # type: ignore[no-untyped-def]
         item = super().__getitem__(key)

@@ -25,3 +25,19 @@ def triangles(make):
 @samples("col2im.default")
 def dilated_windows(make):
     yield call(make(2, 12, 40), [9, 8], [2, 3], [2, 1], [1, 1], [2, 1])
+
+
+@samples("detach_copy.default", dtypes=DTYPES)
+def whole(make):
+    yield call(make(3, 4))
+
+
+@samples("select_copy.int", "split_copy.Tensor", dtypes=DTYPES)
+def parts(make):
+    yield call(make(5, 4), 1, 1)
+
+
+@samples("slice_copy.Tensor", dtypes=DTYPES)
+def slices(make):
+    yield call(make(3, 9), 1, -7, 99, 3)
+    yield call(make(3, 9), 0, 2, 1)

@@ -93,6 +93,13 @@ def _bag_of_each(indices: Array, offsets: Array, bags: int) -> Array:
     return segment_of_each(indices.numel, offsets.narrow(0, 1, max(bags - 1, 0)), indices.dtype)
 
 
+def _saved_or_found(bag_of_each: Array, grad: Array, indices: Array, offsets: Array) -> Array:
+    for each in bag_of_each, indices, offsets:
+        require(each.ndim == 1 and each.is_contiguous and each.dtype in INDICES)
+    require(grad.ndim == 2 and offsets.numel >= grad.shape[0] and bag_of_each.numel in (0, indices.numel))
+    return bag_of_each if bag_of_each.numel else _bag_of_each(indices, offsets, grad.shape[0])
+
+
 def _forward(for_backward: bool) -> Callable[..., tuple[Array, ...]]:
     def plan(
         table: Array, indices: Array, offsets: Array, scale_grad_by_freq: bool, mode: int, sparse: bool,
@@ -163,9 +170,7 @@ def backward(
     scale_grad_by_freq: bool, mode: int, sparse: bool, scales: Array | None, padding_idx: int,
 ) -> Array:  # fmt: skip
     require(not sparse, "sparse gradient")
-    require(grad.ndim == 2 and offsets.ndim == 1 and offsets.numel >= grad.shape[0])
-    if not bag_of_each.numel:
-        bag_of_each = _bag_of_each(indices, offsets, grad.shape[0])
+    bag_of_each = _saved_or_found(bag_of_each, grad, indices, offsets)
     return dense_backward(
         grad, indices, bag_of_each, sizes, winners, rows, scale_grad_by_freq, mode, scales, padding_idx
     )
@@ -175,11 +180,9 @@ def backward(
 def scales_backward(
     grad: Array, table: Array, indices: Array, offsets: Array, bag_of_each: Array, mode: int, padding_idx: int
 ) -> Array:
-    require(mode == SUM and (grad.ndim, table.ndim, indices.ndim, offsets.ndim) == (2, 2, 1, 1))
-    require((grad.dtype, grad.shape[1]) == (table.dtype, table.shape[1]) and offsets.numel >= grad.shape[0])
-    if not bag_of_each.numel:
-        bag_of_each = _bag_of_each(indices, offsets, grad.shape[0])
-    require(bag_of_each.shape == indices.shape)
+    require(mode == SUM and grad.ndim == table.ndim == 2)
+    require((grad.dtype, grad.shape[1]) == (table.dtype, table.shape[1]))
+    bag_of_each = _saved_or_found(bag_of_each, grad, indices, offsets)
     out = empty(indices.shape, grad.dtype)
     operands = [index_select(grad, 0, bag_of_each), index_select(table, 0, indices), indices.unsqueeze(1)]
     reduce(

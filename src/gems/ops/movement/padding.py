@@ -88,14 +88,10 @@ def _sources(x: Array, pad: list[int], rank: int, reflects: bool) -> Places:
     return Places(x, (*x.strides[:-rank], *[0] * rank), offsets.expand(shape), x.span, 1)
 
 
-def _result_like(x: Array, shape: Shape, rank: int) -> Array:
-    return image_like(x, shape) if x.ndim == rank + 2 else empty(shape, x.dtype)
-
-
 def _forward(rank: int, reflects: bool) -> Callable[..., Array]:
     def plan(x: Array, pad: list[int]) -> Array:
         sources = _sources(x, pad, rank, reflects)
-        return gather(_result_like(x, sources.shape, rank), sources)
+        return gather(image_like(x, sources.shape), sources)
 
     return plan
 
@@ -103,7 +99,7 @@ def _forward(rank: int, reflects: bool) -> Callable[..., Array]:
 def _backward(rank: int, reflects: bool) -> Callable[..., Array]:
     def plan(grad: Array, x: Array, pad: list[int]) -> Array:
         require(grad.dtype == x.dtype)
-        total = fill(_result_like(replace(x, dtype=opmath(x.dtype)), x.shape, rank), 0)
+        total = fill(image_like(replace(x, dtype=opmath(x.dtype)), x.shape), 0)
         sources = _sources(total, pad, rank, reflects)
         require(grad.shape == sources.shape)
         scatter(sources, grad, "sum")

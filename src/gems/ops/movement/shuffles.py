@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from ...kernel.array import Array
 from ...kernel.copying import copy, empty_like
 from ...kernel.declining import require
@@ -31,11 +33,16 @@ def _as_cells(image: Array, factor: int) -> Array:
     return cells.movedim(-4, -1).movedim(-3, -1)
 
 
+def _pixel_shape(x: Array) -> Sequence[int]:
+    require(x.numel, "empty tensor")
+    require(not on_cpu() or suggested_format(x) != torch.channels_last_3d)
+    return x.shape
+
+
 @op("pixel_shuffle")
 def pixel_shuffle(x: Array, factor: int) -> Array:
     require(x.ndim >= 3 and factor > 0 and x.shape[-3] % factor**2 == 0)
-    require(x.numel, "empty tensor")
-    *batch, channels, height, width = x.shape
+    *batch, channels, height, width = _pixel_shape(x)
     out = image_like(x, [*batch, channels // factor**2, height * factor, width * factor])
     copy(_as_cells(out, factor), x.unflatten(-3, [out.shape[-3], factor, factor]))
     return out
@@ -44,8 +51,7 @@ def pixel_shuffle(x: Array, factor: int) -> Array:
 @op("pixel_unshuffle")
 def pixel_unshuffle(x: Array, factor: int) -> Array:
     require(x.ndim >= 3 and factor > 0 and x.shape[-2] % factor == x.shape[-1] % factor == 0)
-    require(x.numel, "empty tensor")
-    *batch, channels, height, width = x.shape
+    *batch, channels, height, width = _pixel_shape(x)
     out = image_like(x, [*batch, channels * factor**2, height // factor, width // factor])
     copy(out.unflatten(-3, [channels, factor, factor]), _as_cells(x, factor))
     return out
