@@ -93,6 +93,12 @@ def test_scatter_reduce(reduction, dtype):
         check(torch.scatter_reduce, x, 0, index, source, reduction, **options)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int8, torch.int64])
+def test_sums_of_small_whole_numbers_are_exact_in_any_order(dtype):
+    x, source = make(6, 40, dtype=torch.int8).to(dtype), make.index(3, 30, 40).to(dtype)
+    check(torch.index_add, x, 0, make.index(6, 30), source, served="index_add.default", exact=True)
+
+
 def test_bools_accumulate_as_or():
     x, source = make(9, dtype=torch.bool), make(300, dtype=torch.bool)
     result = check(torch.index_add, x, 0, make.index(3, 300), source, served="index_add.default")

@@ -91,7 +91,7 @@ def test_rearrangements():
     check(torch.flip, make(33, 2100), [0, 1], served="flip.default", exact=True)
     check(torch.roll, make(9, 30, 70), [4, -31, 100, 1], [0, 1, 2, 0], served="roll.default", exact=True)
     check(torch.Tensor.repeat, make(7, 30).t(), 2, 3, 5, served="repeat.default", exact=True)
-    for image in make(2, 12, 6, 34), channels_last(2, 12, 6, 34):
+    for image in make(2, 12, 6, 70), channels_last(2, 12, 6, 70):
         check(F.pixel_shuffle, image, 2, served="pixel_shuffle.default", exact=True)
         check(F.pixel_unshuffle, image, 2, served="pixel_unshuffle.default", exact=True)
         check(F.channel_shuffle, image, 3, served="channel_shuffle.default", exact=True)

@@ -40,7 +40,8 @@ def _chosen(old, is_chosen, new):
 
 def _by_dim(x: Array, indices: Indices) -> dict[int, Array]:
     """A mask becomes an index for each dimension that it covers."""
-    by_dim, dim = {}, 0
+    by_dim: dict[int, Array] = {}
+    dim = 0
     for index in indices:
         if index and index.dtype == torch.bool:
             require(index.shape and index.shape == x.shape[dim : dim + index.ndim])

@@ -12,7 +12,7 @@ from ...kernel.declining import require
 from ...kernel.number import Number, Scalar, item, number
 from ...kernel.outputs import sized
 from ...kernel.plan import default_dtype, require_own_device
-from ...kernel.registry import op
+from ...kernel.registry import Planner, op
 from ...kernel.shapes import contiguous_strides
 
 Value = Number | Scalar
@@ -54,8 +54,9 @@ def scalar_tensor(value: Value, *, dtype: torch.dtype | None, **options: Any) ->
     return full([], value, dtype=dtype or default_dtype(), **options)
 
 
+_FORMS: dict[str, Planner] = {"{}": full, "{}.out": full_into, "{}_like": full_like, "new_{}": new_full}
 for _name, _value in ("zeros", 0.0), ("ones", 1.0):
-    for _form, _planner in ("{}", full), ("{}.out", full_into), ("{}_like", full_like), ("new_{}", new_full):
+    for _form, _planner in _FORMS.items():
         op(_form.format(_name))(update_wrapper(partial(_planner, value=_value), _planner))
 
 
