@@ -42,14 +42,16 @@ def test_layer_norm_of_a_constant_is_zero():
     assert not check(F.layer_norm, x, [700], served="native_layer_norm.default").any()
 
 
-@pytest.mark.parametrize("memory_format", FORMATS)
-def test_group_norm(memory_format):
-    x = make(3, 24, 19, 21).contiguous(memory_format=memory_format)
+@pytest.mark.parametrize("height, memory_format", [(5, FORMATS[0]), (50, FORMATS[0]), (50, FORMATS[1])])
+def test_group_norm(height, memory_format):
+    x = make(3, 24, height, 21).contiguous(memory_format=memory_format)
     check(F.group_norm, x, 4, make(24), make(24), served=with_backward("native_group_norm"), grad=True)
 
 
 @pytest.mark.parametrize("memory_format", FORMATS)
-@pytest.mark.parametrize("dtype, is_training", [(torch.float32, True), (torch.bfloat16, True), (torch.float32, False)])
+@pytest.mark.parametrize(
+    "dtype, is_training", [(torch.float32, True), (torch.bfloat16, True), (torch.float32, False)]
+)
 def test_batch_norm_with_fp32_parameters(dtype, is_training, memory_format):
     x = (make(20, 24, 19, 21, dtype=dtype) + 30).contiguous(memory_format=memory_format).requires_grad_()
     weight, bias, running = make(24).requires_grad_(), make(24).requires_grad_(), [make(24), make(24, low=1)]
@@ -62,7 +64,17 @@ def test_batch_norm_with_fp32_parameters(dtype, is_training, memory_format):
 
 def test_running_statistics_with_gaps():
     running = make(10)[::2], make(15, low=1)[::3]
-    check(torch.native_batch_norm, make(8, 5), None, None, *running, True, 0.3, 1e-5, served="native_batch_norm.default")
+    check(
+        torch.native_batch_norm,
+        make(8, 5),
+        None,
+        None,
+        *running,
+        True,
+        0.3,
+        1e-5,
+        served="native_batch_norm.default",
+    )
 
 
 @pytest.mark.parametrize("dim, lengths", [(0, (40, 1, 1)), (2, (1, 1, 70))])

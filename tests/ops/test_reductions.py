@@ -76,7 +76,9 @@ def test_one_element_decides_a_long_truth():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("x, y", [(inf, inf), (inf, -inf), (1, inf), (nan, nan), (1, 1.01), (1, 1.2), (0.0, -0.0)])
+@pytest.mark.parametrize(
+    "x, y", [(inf, inf), (inf, -inf), (1, inf), (nan, nan), (1, 1.01), (1, 1.2), (0.0, -0.0)]
+)
 def test_closeness(x, y, dtype):
     x, y = tensor([2, x], dtype), tensor([2, y], dtype)
     check(torch.equal, x, y, served="equal.default")

@@ -30,13 +30,6 @@ def smaller(x, y):
     return tl.minimum(x, y, tl.PropagateNan.ALL)
 
 
-@triton.jit
-def pick(x, is_chosen, AXIS: tl.constexpr):
-    """The one chosen element along the axis, bit for bit, of a block of 32 or 64 bits."""
-    bits = x.to(tl.int64 if x.dtype.primitive_bitwidth == 64 else tl.int32, bitcast=True)
-    return tl.sum(tl.where(is_chosen, bits, 0), AXIS).to(x.dtype, bitcast=True)
-
-
 def total_type(dtype: torch.dtype) -> torch.dtype:
     """Of 32 or 64 bits. Integers wrap alike in any width."""
     return opmath(dtype) if dtype in FLOATS or dtype == torch.int64 else torch.int32

@@ -41,11 +41,11 @@ def _map_step(
 
 @triton.jit
 def _normalize(
-    outputs, output_strides, saved, saved_strides, operands, strides, types, extras, extra_strides, extra_types,
-    blanks, parameters, identity, fields, tile_counts, extent,
-    FORMULA: tl.constexpr, PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr,
-    FINISH: tl.constexpr, ONE_STEP: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    STATISTICS: tl.constexpr, DEFERRED: tl.constexpr, INDEX: tl.constexpr,
+    outputs, output_strides, saved, saved_strides, operands, strides, types, extras, extra_strides,
+    extra_types, blanks, parameters, identity, fields, tile_counts, extent,
+    FORMULA: tl.constexpr, PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, FINISH: tl.constexpr, ONE_STEP: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr,
+    REDUCED: tl.constexpr, STATISTICS: tl.constexpr, DEFERRED: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """With `ONE_STEP` no loop or store parts the two passes, so Triton merges the work that they share."""
     tile, first = unravel(tl.program_id(0).to(INDEX), tile_counts), tl.zeros((), INDEX)

@@ -45,8 +45,8 @@ class Reduction:
     def arguments(self) -> dict[str, Any]:
         return {
             "identity": list(map(tl.constexpr, self.identity)), "fields": self.dtypes,
-            "PREPARE": self.prepare, "FOLD": self.fold, "COMBINE": self.combine, "APART": len(self.combine.arg_names) == 2,
-            "FINISH": self.finish,
+            "PREPARE": self.prepare, "FOLD": self.fold, "COMBINE": self.combine,
+            "APART": len(self.combine.arg_names) == 2, "FINISH": self.finish,
         }  # fmt: skip
 
 
@@ -78,7 +78,7 @@ def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
 
 
 @triton.jit
-def _along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
+def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
     if APART:
         totals = ()
         for k in tl.static_range(len(blocks)):
@@ -92,18 +92,20 @@ def _along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexp
 def total_of_step(
     tile, step, extent, operands, strides, types, identity, fields,
     PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, DEFERRED: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr,
 ):  # fmt: skip
     coordinates, active, count = locate(tile, step, extent, AXIS, KEPT, REDUCED)
     if FOLD is not None:
         totals = FOLD(
-            *apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active), active, count, AXIS
+            *apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active), active,
+            count, AXIS
         )  # fmt: skip
     else:
         values = apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active)
         totals = as_fields(values, active, identity, fields)
         if not DEFERRED:
-            totals = _along(totals, AXIS, COMBINE, APART)
+            totals = total_along(totals, AXIS, COMBINE, APART)
     return totals
 
 
@@ -111,7 +113,8 @@ def total_of_step(
 def total_of_part(
     tile, extent, operands, strides, types, identity, fields,
     PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, DEFERRED: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr,
 ):  # fmt: skip
     """If `DEFERRED`, each element of the tile keeps a total of its own until the last step."""
     if DEFERRED:
@@ -126,7 +129,7 @@ def total_of_part(
         )  # fmt: skip
         totals = combined(totals, new, COMBINE, APART)
     if DEFERRED:
-        totals = _along(totals, AXIS, COMBINE, APART)
+        totals = total_along(totals, AXIS, COMBINE, APART)
     return totals
 
 
@@ -195,6 +198,7 @@ def _launch(
     parameters: Sequence[Any],
 ) -> None:  # fmt: skip
     launch(
-        _reduce, sweep.grid, outputs, strides, *inputs.arguments(sweep.strides[: len(inputs.walked)]), parameters,
-        DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments, **sweep.arguments,
+        _reduce, sweep.grid, outputs, strides, *inputs.arguments(sweep.strides[: len(inputs.walked)]),
+        parameters, DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments,
+        **sweep.arguments,
     )  # fmt: skip

@@ -12,18 +12,18 @@ import triton.language as tl
 
 from .array import Array
 from .blocks import apply_formula, offset_of, read_operand, scan_with, store, unravel
-from .combiners import pick
 from .launch import launch
 from .operands import Operands
 from .plan import empty
-from .reduction import Reduction, as_fields, combined, filled, shape_of, totals_of_parts
+from .reduction import Reduction, as_fields, combined, filled, shape_of, total_along, totals_of_parts
 from .sweep import Sweep, locate, locate_result, steps_of
 
 
 @triton.jit
 def _scan(
-    outputs, output_strides, operands, strides, types, starts, start_strides, identity, fields, tile_counts, extent,
-    COMBINE: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr, INDEX: tl.constexpr,
+    outputs, output_strides, operands, strides, types, starts, start_strides, identity, fields, tile_counts,
+    extent, COMBINE: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
     FIELDS: tl.constexpr = len(fields)
     tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
@@ -37,20 +37,19 @@ def _scan(
             carried += (tl.load(starts[k] + offsets, exists),)
         carried = as_fields(carried, exists, identity, fields)
 
-    is_last = tl.expand_dims(tl.arange(0, REDUCED), 1 - AXIS) == REDUCED - 1
     first, last = steps_of(tile, extent)
     for step in range(first, last):
         coordinates, active, _ = locate(tile, step, extent, AXIS, KEPT, REDUCED)
         values = apply_formula(None, read_operand, operands, strides, types, coordinates, active)
-        values = scan_with(as_fields(values, active, identity, fields), AXIS, COMBINE)
-        before, ends = (), ()
+        values = as_fields(values, active, identity, fields)
+        total = total_along(values, AXIS, COMBINE, FIELDS == 1)
+        before = ()
         for k in tl.static_range(FIELDS):
             before += (tl.broadcast_to(tl.expand_dims(carried[k], AXIS), active.shape),)
-            ends += (pick(values[k], is_last, AXIS),)
-        totals = combined(before, values, COMBINE, FIELDS == 1)
+        running = combined(before, scan_with(values, AXIS, COMBINE), COMBINE, FIELDS == 1)
         for k in tl.static_range(FIELDS):
-            store(outputs[k] + offset_of(coordinates, output_strides[k]), totals[k], active)
-        carried = combined(carried, ends, COMBINE, FIELDS == 1)
+            store(outputs[k] + offset_of(coordinates, output_strides[k]), running[k], active)
+        carried = combined(carried, total, COMBINE, FIELDS == 1)
 
 
 def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any], dim: int) -> None:
@@ -66,7 +65,7 @@ def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any]
         starts = [empty(each.shape, each.dtype) for each in totals]
         scan(reduction, starts, totals, 0)
     launch(
-        _scan, sweep.grid, outputs, sweep.strides[-len(outputs) :], *inputs.arguments(sweep.strides[: -len(outputs)]),
-        starts, starts[0].strides if starts else None, reduction.arguments["identity"], reduction.dtypes,
-        COMBINE=reduction.combine, **sweep.arguments,
+        _scan, sweep.grid, outputs, sweep.strides[-len(outputs) :],
+        *inputs.arguments(sweep.strides[: -len(outputs)]), starts, starts[0].strides if starts else None,
+        reduction.arguments["identity"], reduction.dtypes, COMBINE=reduction.combine, **sweep.arguments,
     )  # fmt: skip

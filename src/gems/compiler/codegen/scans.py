@@ -28,9 +28,14 @@ def lower_scan(context: Context, op: Op) -> None:
         values = [in_scan_order(context.buffer(operand).read(coordinates, lanes)) for operand in op.operands]
         if axis == along:
             values = _scan_lanes(context, op, values)
-        values = combine_unless_first(context, op, step.equals(0), [carry.get() for carry in carries], values)
-        for result, carry, value in zip(op.results, carries, values, strict=True):
-            carry.set(value.shuffle([lanes - 1] * lanes) if axis == along else value)
+        is_first, carried = step.equals(0), [carry.get() for carry in carries]
+        running = ends = combine_unless_first(context, op, is_first, carried, values)
+        if axis == along:
+            # Taking the last lane of `running` would make each step wait for a slow shuffle.
+            last = [value.shuffle([lanes - 1] * lanes) for value in values]
+            ends = combine_unless_first(context, op, is_first, carried, last)
+        for result, carry, value, end in zip(op.results, carries, running, ends, strict=True):
+            carry.set(end)
             context.buffer(result).write(coordinates, in_scan_order(value))
 
 

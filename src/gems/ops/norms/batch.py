@@ -74,8 +74,8 @@ def _as_statistics(mean, variance, eps):
 
 @op("native_batch_norm", "_native_batch_norm_legit", dtypes=FLOATS, dynamic=["momentum"])
 def batch_norm(
-    x: Array, weight: Array | None, bias: Array | None, running_mean: Array | None, running_variance: Array | None,
-    is_training: bool, momentum: Number | float, eps: float,
+    x: Array, weight: Array | None, bias: Array | None, running_mean: Array | None,
+    running_variance: Array | None, is_training: bool, momentum: Number | float, eps: float,
 ) -> Results:  # fmt: skip
     dims, field, channels = _other_dims(x), opmath(x.dtype), x.shape[1:2]
     dtype = parameter_type(x, weight, bias, running_mean, running_variance, may_be_wider=True)
@@ -107,7 +107,8 @@ def batch_norm(
         )
         for_each(
             _update, channels, iota(channels), Pointer(running_mean), running_mean.strides[0],
-            Pointer(running_variance), running_variance.strides[0], mean, variance, number(momentum).to(field),
+            Pointer(running_variance), running_variance.strides[0], mean, variance,
+            number(momentum).to(field),
         )  # fmt: skip
     return (out, cast(mean, dtype), cast(rstd, dtype)) if on_cpu() else (out, mean, rstd)
 

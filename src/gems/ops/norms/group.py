@@ -26,6 +26,9 @@ from .standardizing import (
     weighted,
 )  # fmt: skip
 
+# One launch steps through a group channel by channel, where a reduction takes it whole.
+_FEWEST_POSITIONS_FOR_ONE_LAUNCH = 1024
+
 
 def _grouped_shape(x: Array, batch: int, channels: int, positions: int, groups: int) -> Shape:
     require(x.numel, "empty input")
@@ -55,8 +58,8 @@ def _per_group(statistic: Array, x: Array) -> Array:
 
 @op("native_group_norm", dtypes=FLOATS)
 def group_norm(
-    x: Array, weight: Array | None, bias: Array | None, batch: int, channels: int, positions: int, groups: int,
-    eps: float,
+    x: Array, weight: Array | None, bias: Array | None, batch: int, channels: int, positions: int,
+    groups: int, eps: float,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     shape, out = _grouped_shape(x, batch, channels, positions, groups), _empty_result(x)
     dtype, field = parameter_type(x, weight, bias, may_be_wider=on_cpu()), opmath(x.dtype)
@@ -66,14 +69,17 @@ def group_norm(
         [_per_channel(weight, shape), _per_channel(bias, shape)],
         moments(field, mean_and_rstd),
     )
-    if x.is_contiguous:
+    if x.is_contiguous and positions >= _FEWEST_POSITIONS_FOR_ONE_LAUNCH:
         normalize(statistics, standardized, y, [x], [2, 3], saved, affine, [float(eps)])
         return out, mean, rstd
 
-    of_channels = [empty(shape[:3], field) for _ in range(3)]
-    reduce(moments(field, None), of_channels, [x], [3])
     exact = saved if dtype == field else [empty((batch, groups), field) for _ in saved]
-    reduce(statistics.merging, exact, of_channels, [2], [float(eps)])
+    if x.is_contiguous:
+        reduce(statistics, exact, [x], [2, 3], [float(eps)])
+    else:
+        of_channels = [empty(shape[:3], field) for _ in range(3)]
+        reduce(moments(field, None), of_channels, [x], [3])
+        reduce(statistics.merging, exact, of_channels, [2], [float(eps)])
     elementwise(standardized, y, *(_per_group(each, x) for each in exact), x, *affine)
     return (out, mean, rstd) if exact is saved else (out, copy(mean, exact[0]), copy(rstd, exact[1]))
 

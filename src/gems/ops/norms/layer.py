@@ -51,8 +51,8 @@ def layer_norm(
 
 
 def row_gradients(
-    grad: Array, x: Array, dims: range, mean: Array | None, rstd: Array, weight: Array | None, bias: Array | None,
-    wanted: Sequence[bool],
+    grad: Array, x: Array, dims: range, mean: Array | None, rstd: Array, weight: Array | None,
+    bias: Array | None, wanted: Sequence[bool],
 ) -> Gradients:  # fmt: skip
     """Those of the input, the weight and the bias. Without a mean, those of RMS norm."""
     shape, row = reduced_shape(x.shape, dims, True), x.shape[dims[0] :]
@@ -72,8 +72,8 @@ def row_gradients(
 
 @op("native_layer_norm_backward", dtypes=FLOATS)
 def layer_norm_backward(
-    grad: Array, x: Array, row_shape: list[int], mean: Array, rstd: Array, weight: Array | None, bias: Array | None,
-    wanted: list[bool],
+    grad: Array, x: Array, row_shape: list[int], mean: Array, rstd: Array, weight: Array | None,
+    bias: Array | None, wanted: list[bool],
 ) -> Gradients:  # fmt: skip
     require(mean.dtype == rstd.dtype == _statistics_type(x, weight, bias), "mixed dtypes")
     return row_gradients(grad, x, row_dims(x, row_shape, weight, bias), mean, rstd, weight, bias, wanted)

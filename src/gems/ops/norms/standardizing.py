@@ -1,6 +1,7 @@
 """The formulas and dtype rules that layer, group and batch norm share.
 
-With `unit = (x - mean) * rstd`, each computes `unit * weight + bias`. A mean, weight or bias of None is left out.
+With `unit = (x - mean) * rstd`, each computes `unit * weight + bias`.
+A mean, weight or bias of None is left out.
 """
 
 import torch

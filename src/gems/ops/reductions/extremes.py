@@ -6,7 +6,7 @@ import triton.language as tl
 
 from ...kernel.array import Array, coordinate, iota
 from ...kernel.blocks import reduce_with
-from ...kernel.combiners import extreme, larger, pick, smaller, total_type
+from ...kernel.combiners import extreme, larger, smaller, total_type
 from ...kernel.declining import require
 from ...kernel.dtypes import NUMERIC, limits
 from ...kernel.operands import As
@@ -40,15 +40,26 @@ def _best_of_tile(x, active, worst, AXIS: tl.constexpr, BEST: tl.constexpr):
 
 
 @triton.jit
-def _first_of_tile(
-    x, position, worst, BEST: tl.constexpr, POSITION: tl.constexpr, active, count, AXIS: tl.constexpr
-):
-    position = position.to(POSITION)
-    best = tl.expand_dims(_best_of_tile(x, active, worst, AXIS, BEST), AXIS)
-    NOWHERE: tl.constexpr = 2 ** (position.dtype.primitive_bitwidth - 1) - 1
-    first = tl.min(tl.where(active & ((x == best) | (x != x)), position, NOWHERE), AXIS)
-    # `best` may be the zero of the other sign.
-    return pick(x, active & (position == tl.expand_dims(first, AXIS)), AXIS), first
+def _pick(x, is_chosen, AXIS: tl.constexpr):
+    """The one chosen element along the axis, bit for bit, of a block of 32 or 64 bits."""
+    bits = x.to(tl.int64 if x.dtype.primitive_bitwidth == 64 else tl.int32, bitcast=True)
+    return tl.sum(tl.where(is_chosen, bits, 0), AXIS).to(x.dtype, bitcast=True)
+
+
+@triton.jit
+def _first_of_tile(x, position, worst, IS_MAX, POSITION, KEEPS_BITS, active, count, AXIS: tl.constexpr):
+    """NaN's positions are made negative, so that the least of them all is the winner's."""
+    NOWHERE: tl.constexpr = 2 ** (POSITION.primitive_bitwidth - 1) - 1
+    x, position = tl.where(active, x, tl.full((), worst, x.dtype)), position.to(POSITION)
+    best = tl.max(x, AXIS) if IS_MAX else tl.min(x, AXIS)
+    rank = tl.where(x != x, position - NOWHERE, tl.where(x == tl.expand_dims(best, AXIS), position, NOWHERE))
+    rank = tl.min(tl.where(active, rank, NOWHERE), AXIS)
+    first = tl.where(rank < 0, rank + NOWHERE, rank)
+    if KEEPS_BITS:  # `best` may be the zero of the other sign.
+        best = _pick(tl.where(active, x, 0), position == tl.expand_dims(first, AXIS), AXIS)
+    elif x.dtype.is_floating():
+        best = tl.where(rank < 0, float("nan"), best)
+    return best, first
 
 
 @triton.jit
@@ -88,7 +99,7 @@ def _locate_best(is_max: bool, outputs: list[Array], x: Array, dim: int | None) 
         _first_largest if is_max else _first_smallest, [worst, limits(index)[1]], [field, index],
         finish=_position if len(outputs) == 1 else None, fold=_first_of_tile,
     )  # fmt: skip
-    constants = [tl.constexpr(worst), larger if is_max else smaller, index]
+    constants = [tl.constexpr(worst), is_max, index, len(outputs) == 2]
     reduce(reduction, outputs, [As(x, field), positions, *constants], dims)
 
 

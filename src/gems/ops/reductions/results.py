@@ -19,8 +19,8 @@ def count_of(x: Array, dims: Sequence[int]) -> int:
 
 
 def reduced(
-    reduction: Reduction, dtype: torch.dtype, operands: Sequence[Any], dims: Sequence[int], keepdim: bool = False,
-    parameters: Sequence[Any] = (),
+    reduction: Reduction, dtype: torch.dtype, operands: Sequence[Any], dims: Sequence[int],
+    keepdim: bool = False, parameters: Sequence[Any] = (),
 ) -> Array:  # fmt: skip
     out = empty(reduced_shape(shape_of(operands), dims, keepdim), dtype)
     reduce(reduction, out, operands, dims, parameters)
