@@ -27,6 +27,12 @@ DIFFERENCES = [
         lambda case: case.dtype != torch.float32,
     ),
     Difference(
+        "var_mean std_mean",
+        "Beside an infinity stock's running mean is NaN, unless that comes last. gems' is always NaN.",
+        {"ignored": (1,)},
+        lambda case: case.kind == "non-finite",
+    ),
+    Difference(
         "_embedding_bag _embedding_bag_forward_only",
         "Only the op's own backward reads the other results, and stock's vary with its fast paths.",
         {"ignored": (1, 2, 3)},
