@@ -21,6 +21,22 @@ class Difference:
 
 DIFFERENCES = [
     Difference(
+        " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
+        + " special_laguerre_polynomial_l special_legendre_polynomial_p",
+        "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",
+        when=lambda case: any(each.isnan().any() for each in case.call.tensors),
+    ),
+    Difference(
+        "special_zeta",
+        "For an exponent beyond 1e13 stock multiplies an overflow by 0; gems gives the limit, not NaN.",
+        when=lambda case: any((each.double() > 1e13).any() for each in case.call.tensors),
+    ),
+    Difference(
+        "igammac",
+        "For a shape near 0 the result is about as small, and stock's is right only in absolute terms.",
+        {"elementwise": False},
+    ),
+    Difference(
         "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1",
         "Stock is right to only about 1e-6, in fp64 too; test_pointwise_special.py holds gems to mpmath.",
         {"values": False},

@@ -55,6 +55,11 @@ def test_zeta():
     assert_accurate(special.zeta, mpmath.zeta, points, "special_zeta.default")
 
 
+def test_zeta_outside_its_domain():
+    s, q = tensor([0.5, 1, 2, 2.5, 3])[:, None], tensor([-2.5, -2, 0, math.inf, math.nan])
+    check(special.zeta, s, q, served="special_zeta.default", rules={"elementwise": True})
+
+
 def test_incomplete_gamma():
     points = [(a, a * ratio) for a in (0.05, 1.0, 3.0, 9.5, 10.5, 400.0) for ratio in (0.3, 0.98, 1.1, 2.5)]
 

@@ -5,10 +5,10 @@ array, from which a program picks those of the array that its tile lies in.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import triton
 import triton.language as tl
@@ -22,6 +22,7 @@ from ...kernel.number import Number
 from ...kernel.operands import Operands
 from ...kernel.shapes import cdiv, coalesce
 
+T = TypeVar("T")
 Map = tuple[JITFunction, Array, Sequence[Any]]  # The arguments of `elementwise`.
 
 
@@ -56,80 +57,86 @@ def _map_batch(outputs, operands, strides, types, starts, sizes, FORMULA: tl.con
     store(pick(outputs, index) + column, results[0], active)
 
 
-@dataclass(frozen=True)
-class _Flat:
-    """A map in which every array is one run of memory, or one element."""
-
-    whole: Map
+class _Flat(NamedTuple):
+    formula: JITFunction
+    out: Array
+    given: Sequence[Any]
     values: list[Any]
     strides: list[Any]
     types: list[Any]
-
-    @property
-    def out(self) -> Array:
-        return self.whole[1]
-
-    @property
-    def kind(self) -> str:
-        """Equal for maps that one compiled kernel serves."""
-        values = list(map(compiled_in, (self.out, *self.values)))
-        return repr((id(self.whole[0]), values, self.strides, self.types, self.out.numel % 16 == 0))
+    kind: str | None  # Equal for maps that one kernel serves; None unless each array is one run of memory.
 
 
 def compiled_in(value: Any) -> Any:
     if isinstance(value, Array):
         assert value.buffer
-        return value.dtype, value.buffer.is_aligned and value.offset == 0
+        return value.dtype, value.buffer.is_aligned and value.offset * value.dtype.itemsize % 16 == 0
     return (value.kind, value.dtype) if isinstance(value, Number) else value
 
 
-def padded(items: Sequence[Any], length: int) -> list[Any]:
-    """Batches of one length share a kernel. A program picks the last of the entries that start alike."""
-    return [*items, *[items[-1]] * (length - len(items))]
+@dataclass(frozen=True)
+class Batch(Generic[T]):
+    """Items whose arrays one launch covers."""
+
+    items: list[T]
+    sizes: list[int]
+    config: dict[str, Any]
+    length: int
+
+    def each(self, value_of: Callable[[T], Any]) -> list[Any]:
+        return self._padded(list(map(value_of, self.items)))
+
+    @property
+    def programs(self) -> int:
+        return sum(cdiv(size, self.config["BLOCK"]) for size in self.sizes)
+
+    @property
+    def extents(self) -> tuple[list[int], list[int]]:
+        """Where each array starts in the sequence of tiles, and its size; both in elements."""
+        block = self.config["BLOCK"]
+        starts = [0, *accumulate(cdiv(size, block) * block for size in self.sizes[:-1])]
+        return self._padded(starts), self._padded(self.sizes)
+
+    def _padded(self, values: list[Any]) -> list[Any]:
+        """The last is repeated, so that batches of any length share a kernel."""
+        return values + values[-1:] * (self.length - len(values))
 
 
-def starts_of(sizes: Iterable[int], block: int) -> list[int]:
-    """Of each array in the sequence of tiles, counted in elements; and then the end."""
-    return [0, *accumulate(cdiv(size, block) * block for size in sizes)]
+def batched(entries: Iterable[tuple[T, int, str | None]]) -> tuple[list[Batch[T]], list[T]]:
+    """Each item comes with its size and its kind, if it has one. Also returns those that go alone."""
+    config = tiles("foreach")
+    length, largest = config.pop("ARRAYS"), config.pop("LARGEST")
+    groups: dict[Any, list[tuple[T, int]]] = defaultdict(list)
+    for position, (item, size, kind) in enumerate(entries):
+        groups[(kind, size % 16 == 0) if kind and 0 < size <= largest else position].append((item, size))
+    parts = [group[k : k + length] for group in groups.values() for k in range(0, len(group), length)]
+    batches = [
+        Batch([item for item, _ in part], [size for _, size in part], config, length) for part in parts
+    ]
+    return [each for each in batches if each.items[1:]], [part[0][0] for part in parts if not part[1:]]
 
 
 def map_all(maps: Iterable[Map]) -> None:
-    config = tiles("foreach")
-    most, largest = config.pop("ARRAYS"), config.pop("LARGEST")
-    kinds: dict[str, list[_Flat]] = defaultdict(list)
-    for formula, out, operands in maps:
-        if 0 < out.numel <= largest and (flat := _flattened((formula, out, operands))):
-            kinds[flat.kind].append(flat)
-        else:
-            elementwise(formula, out, *operands)
-    for alike in kinds.values():
-        for first in range(0, len(alike), most):
-            _launch_batch(alike[first : first + most], most, config)
+    batches, alone = batched((each, each.out.numel, each.kind) for each in map(_flattened, maps))
+    for each in alone:
+        elementwise(each.formula, each.out, *each.given)
+    for batch in batches:
+        first = batch.items[0]
+        by_position = zip(*batch.each(lambda each: each.values), strict=True)
+        operands = [own if dtype else own[0] for own, dtype in zip(by_position, first.types, strict=True)]
+        launch(
+            _map_batch, batch.programs, batch.each(lambda each: each.out), operands, first.strides,
+            first.types, *batch.extents, first.formula, **batch.config,
+        )  # fmt: skip
 
 
-def _flattened(whole: Map) -> _Flat | None:
-    _, out, given = whole
+def _flattened(whole: Map) -> _Flat:
+    formula, out, given = whole
     operands = Operands(given, out.shape)
     arrays = [array.permute(out.memory_order) for array in (out, *operands.walked.values())]
     _, strides = coalesce(arrays[0].shape, [array.strides for array in arrays])
-    if not out.is_dense or any(own not in ((), (0,), (1,)) for own in strides):
-        return None
+    values, steps, types = operands.arguments([own or (1,) for own in strides[1:]])
     allow_coinciding(out, list(operands.walked.values()))
-    return _Flat(whole, *operands.arguments([own or (1,) for own in strides[1:]]))
-
-
-def _launch_batch(batch: list[_Flat], length: int, config: dict[str, Any]) -> None:
-    first, full = batch[0], padded(batch, length)
-    formula, out, given = first.whole
-    if len(batch) == 1:
-        elementwise(formula, out, *given)
-        return
-    operands = [
-        value if dtype is None else [each.values[k] for each in full]
-        for k, (value, dtype) in enumerate(zip(first.values, first.types, strict=True))
-    ]
-    *starts, end = starts_of((each.out.numel for each in batch), config["BLOCK"])
-    launch(
-        _map_batch, end // config["BLOCK"], [each.out for each in full], operands, first.strides, first.types,
-        padded(starts, length), [each.out.numel for each in full], formula, **config,
-    )  # fmt: skip
+    is_flat = out.is_dense and all(own in ((), (0,), (1,)) for own in strides)
+    kind = repr((id(formula), list(map(compiled_in, (out, *values))), steps, types)) if is_flat else None
+    return _Flat(formula, out, given, values, steps, types, kind)

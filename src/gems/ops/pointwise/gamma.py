@@ -73,7 +73,7 @@ def _power_sum(s, q, is_wanted):
 def zeta(s, q, active):
     s, q = s.to(tl.float64), q.to(tl.float64)
     is_pole = (s == 1) | (~(s < 1) & (q <= 0) & (q == libdevice.floor(q)))
-    is_defined = (s > 1) & ((q > 0) | ((q < 0) & (s == libdevice.floor(s))))
+    is_defined = (s > 1) & (q < INF) & ((q > 0) | ((q < 0) & (s == libdevice.floor(s))))
     return tl.where(is_pole, INF, tl.where(is_defined, _power_sum(s, q, active & is_defined & ~is_pole), NAN))
 
 

@@ -110,7 +110,7 @@ def _laguerre_step(x, k, value, before):
 @pointwise("special_laguerre_polynomial_l", WIDE)
 @triton.jit
 def laguerre(x, n, active):
-    n = _degree(n)
+    x, n = x.to(tl.float64), _degree(n)
     return _recur(_laguerre_step, x, 1 - x, tl.where((x == 0) & (n > 0), 0, n), active)
 
 
