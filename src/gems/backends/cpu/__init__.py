@@ -34,5 +34,8 @@ CPU = Backend(
     workers=torch.get_num_threads,
     launcher=_launcher,
     allocator=allocator,
-    overrides=(f"{__name__}.overrides.where",),
+    overrides=(
+        f"{__name__}.overrides.multinomial",
+        f"{__name__}.overrides.where",
+    ),
 )

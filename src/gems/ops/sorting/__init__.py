@@ -1,0 +1,1 @@
+"""Sorting, and what builds on it: selection, searching, distinct values."""
