@@ -47,6 +47,12 @@ def test_reads_with_other_strides():
     check(torch.index_select, x[:1].expand(5, 40, 33), 0, make.index(5, 7), served="index_select.default")
 
 
+def test_an_empty_expanded_index_is_never_read():
+    x, index = make(3, 4), make.index(3, 0, 1).as_strided((0, 4), (0, 0))
+    check(torch.gather, x, 0, index, served="gather.default")
+    check(torch.scatter_add, x, 0, index, x, served="scatter_add.default")
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 1, 0, 2), (0, 3, 1, 2)])
 @pytest.mark.parametrize("pattern", ["i", ".i", "...i", "ij", ".ij", "i.j", ".i.j", ".m", "m.j", "iji"])
 def test_advanced_indexing_gives_torchs_strides(order, pattern):

@@ -38,6 +38,7 @@ class Places:
     extent: int  # Values lie below it.
     step: int
     wraps: bool = False  # Negative values count from `extent`.
+    given: Array | None = None  # The index before it was spread over slices, which may be empty.
 
     @property
     def shape(self) -> Shape:
@@ -45,7 +46,7 @@ class Places:
 
     def check(self) -> Places:
         """Fails on an index out of range, in a launch of its own."""
-        index = unexpanded(self.index)
+        index = unexpanded(self.given or self.index)
         require(self.extent or not index.numel)
         for_each(_assert_in_range, index.shape, index, self.extent, self.wraps)
         return self
@@ -53,7 +54,7 @@ class Places:
 
 def unexpanded(array: Array) -> Array:
     """With one element along each dimension that it only repeats."""
-    shape = [size if stride else 1 for size, stride in zip(array.shape, array.strides, strict=True)]
+    shape = [size if stride else min(size, 1) for size, stride in zip(array.shape, array.strides, strict=True)]
     return array.as_strided(shape, array.strides)
 
 
@@ -68,4 +69,4 @@ def slices_along(x: Array, dim: int, index: Array, wraps: bool = False) -> Place
         with_size(x.shape, dim, *index.shape), with_size([0] * x.ndim, dim, *index.strides)
     )
     strides = with_size(x.strides, dim, *[0] * index.ndim)
-    return Places(x, strides, spread, x.shape[dim], x.strides[dim], wraps)
+    return Places(x, strides, spread, x.shape[dim], x.strides[dim], wraps, index)

@@ -72,9 +72,9 @@ def _each_alone(x: Array, indices: Indices) -> list[Places]:
 
 
 def _together(parts: list[Places]) -> Places:
-    """Sums the indices into one, and checks them."""
+    """Sums several indices into one, and checks them."""
     first, step = parts[0], math.gcd(*(part.step for part in parts)) or 1
-    if 0 in first.shape:
+    if len(parts) == 1 or 0 in first.shape:
         return first
     total: Any = 0
     for part in parts:
@@ -90,7 +90,7 @@ def _together(parts: list[Places]) -> Places:
 @op("index.Tensor")
 def index(x: Array, indices: Indices) -> Array:
     parts = _each_alone(x, indices)
-    places = parts[0] if len(parts) == 1 else _together(parts)
+    places = _together(parts)
     voters = [x.as_strided(places.shape, places.strides), *(part.index for part in parts)]
     if not on_cpu() and len({part.index.strides for part in parts}) > 1:
         # Elsewhere torch first makes indices of different strides contiguous.
@@ -115,7 +115,7 @@ def index_put(x: Array, indices: Indices, values: Array, accumulate: bool) -> No
         elementwise(_chosen, bits(x), bits(x), spread, bits(values))
         return
     parts = _each_alone(x, indices)
-    places = parts[0] if len(parts) == 1 else _together(parts)
+    places = _together(parts)
     values = values.expand(places.shape)
     if len(parts) == 1 and not is_one_mask and 0 not in places.shape:
         places.check()
