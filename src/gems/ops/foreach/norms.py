@@ -47,7 +47,8 @@ def _euclidean_norms(batch: Batch[int], xs: list[Array]) -> dict[int, Array]:
 
 @op("_foreach_norm.Scalar", dtypes=FLOATS)
 def norm(xs: list[Array], order: float, dtype: torch.dtype | None) -> list[Array]:
-    require(xs and all(x.dtype in FLOATS and (x.numel or 0 < order < math.inf) for x in xs))
+    require(xs and type(order) is not bool)
+    require(all(x.dtype in FLOATS and (x.numel or 0 < order < math.inf) for x in xs))
 
     def kind(x: Array) -> str | None:
         return repr(compiled_in(x)) if order == 2 and dtype in (None, x.dtype) and x.is_dense else None

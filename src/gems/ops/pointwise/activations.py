@@ -70,7 +70,7 @@ def mish(x):
     return x * _mish_gate(x)[0]
 
 
-@pointwise("mish_backward", FLOAT_ONLY)
+@pointwise("mish_backward", SAME_FLOAT)
 @triton.jit
 def mish_backward(grad, x):
     gate, slope = _mish_gate(x)
@@ -127,7 +127,7 @@ def _log_sigmoid_and_decay(x):
     return _log_sigmoid(x), libdevice.exp(-tl.abs(x))
 
 
-@op("log_sigmoid_forward", dtypes=FLOATS)
+@op("log_sigmoid_forward", dtypes=FLOATS, out=False)
 def log_sigmoid(x: Array) -> tuple[Array, Array]:
     """Only on the CPU does torch save the exponential for the gradient."""
     if on_cpu():
@@ -145,9 +145,14 @@ def _log_sigmoid_backward(x, decay, grad):
     return tl.where(x < 0, 1 - e / (1 + e), e / (1 + e)) * grad
 
 
-@pointwise("log_sigmoid_backward", SAME_FLOAT)
+@pointwise("log_sigmoid_backward.grad_input", SAME_FLOAT)
+def log_sigmoid_backward_into(grad: Array, x: Array, decay: Array) -> Expression:
+    return Expression(_log_sigmoid_backward, SAME_FLOAT, [x, decay if on_cpu() else None, grad])
+
+
+@pointwise("log_sigmoid_backward.default", SAME_FLOAT)
 def log_sigmoid_backward(grad: Array, x: Array, decay: Array) -> Expression:
-    return Expression(_log_sigmoid_backward, SAME_FLOAT, [x, decay if on_cpu() else None, grad]).like(grad)
+    return log_sigmoid_backward_into(grad, x, decay).like(grad)
 
 
 def _halves(x: Array, dim: int) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from ...kernel import libdevice
 from ...kernel.array import Array
-from ...kernel.copying import empty_like
+from ...kernel.copying import empty_like, full
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, HALVES, INTEGERS, opmath
 from ...kernel.elementwise import elementwise
@@ -152,4 +152,8 @@ def ldexp(x: Array, exponent: Array) -> Expression:
     if x.dtype in FLOATS and exponent.dtype in INTEGERS:
         expression = Expression(_ldexp, SAME_FLOAT, [x, As(exponent, torch.int64)])
         return expression.like(x) if x.shape == expression.shape else expression
-    return Expression(mul, ARITHMETIC, [x, call("pow.Scalar", 2.0, exponent)])
+    if x.dtype in FLOATS - {torch.float32}:
+        factor = call("pow.Tensor_Tensor", full((), 2, x.dtype), exponent)
+    else:
+        factor = call("pow.Scalar", 2.0, exponent)
+    return Expression(mul, ARITHMETIC, [x, factor])
