@@ -71,7 +71,7 @@ def check(function, /, *args, served, grad=False, exact=False, fallbacks=(), rul
     served: the overload, or several, that gems' kernels must have run.
     grad: compare gradients too, of the arguments that require them, or else of all float arguments.
     exact: floats must be equal, down to the sign of zero.
-    fallbacks: overloads that may go to stock. Any other fallback fails.
+    fallbacks: overloads that may go to stock, or reasons for which any may. Any other fallback fails.
     rules: other fields of `compare.Rules`, such as `{"elementwise": True}` or `{"values": False}`.
     """
     __tracebackhide__ = True
@@ -85,7 +85,7 @@ def check(function, /, *args, served, grad=False, exact=False, fallbacks=(), rul
         raise ours.error
     if problem := difference(call, ours, stock, Rules(exact=exact, zero_signs=exact, **rules or {})):
         raise AssertionError(f"{call}: {problem}")
-    if unexpected := [fallback for fallback in calls.fallbacks if fallback[0] not in _names(fallbacks)]:
+    if unexpected := [fallback for fallback in calls.fallbacks if not set(fallback) & set(_names(fallbacks))]:
         raise AssertionError(f"{call} fell back: {unexpected}")
     if missing := [name for name in _names(served) if not calls.handled[name]]:
         raise AssertionError(f"{call}: gems served {sorted(calls.handled)}, but not {missing}")

@@ -6,18 +6,20 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
+import gems
 from tests.conformance.calls import Call
 from tests.conformance.outcome import run
 from tests.support import check, check_raises, make
 
 SIZES = (1, 2, 3, 5, 17, 67)
 MOST_ELEMENTS = 20_000
+effort = 1  # Multiplies the number of examples; conftest.py sets it from the mode.
 
 
 def examples(count):
     """The same examples on every run. Shrinking is off: each step of it could compile a kernel."""
     return settings(
-        max_examples=count,
+        max_examples=count * effort,
         derandomize=True,
         database=None,
         deadline=None,
@@ -57,4 +59,6 @@ def agree(function, *args, **options):
     if run(Call(function, args).copy()).error:
         check_raises(function, *args)
     else:
-        check(function, *args, **options)
+        with gems.record() as calls:
+            check(function, *args, **options)
+        assert calls.handled or calls.fallbacks

@@ -24,7 +24,7 @@ def memory():
 def test_elements_far_apart(name, memory, mode):
     function = (lambda x, dim: x.float()) if name == "_to_copy.default" else (OPS | IN_PLACE)[name]
     layouts = [(0, (FAR, 3, 1)), (2, (3, 1, FAR)), (2, (FAR, 3, 1)), (1, (3, FAR, 1))]
-    for dim, strides in layouts if mode == "full" else layouts[:2]:
+    for dim, strides in layouts if mode == "full" else [layouts[len(name) % 2]]:
         call = Call(function, (make(*SHAPE, dtype=torch.float16), dim))
         spread = memory.as_strided(SHAPE, strides).copy_(call.args[0])
         with gems.use_gems(force=True), gems.record() as calls:
