@@ -129,3 +129,14 @@ def with_numbers_as_tensors(function: Callable[[], Any]) -> Any:
     """
     with _C._EnableTorchFunction():
         return torch.ops.aten.add.Tensor(_Deferred(function), 0)
+
+
+def convolution_libraries() -> tuple[bool, bool]:
+    """Whether oneDNN and cuDNN are switched on."""
+    return _C._get_mkldnn_enabled(), _C._get_cudnn_enabled()
+
+
+def convolution_format(x: torch.Tensor, weight: torch.Tensor, *options: Any) -> torch.memory_format:
+    """That of the stock kernel's results. `options` are those of `convolution`, from the stride on."""
+    backend = _C._select_conv_backend(x, weight, None, *options, None)
+    return _C._conv_determine_backend_memory_format(x, weight, backend)

@@ -80,3 +80,10 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Sh
         sizes.append(size)
         steps.append(step)
     return tuple(sizes), [tuple(step[k] for step in steps) for k in range(len(strides))]
+
+
+def per_axis(values: int | Sequence[int], rank: int) -> Shape:
+    """An option such as a stride, of which one value may stand for all axes."""
+    values = (values,) if isinstance(values, int) else tuple(values)
+    require(len(values) in (1, rank))
+    return values * (rank // len(values))

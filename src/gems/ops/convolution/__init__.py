@@ -1,0 +1,1 @@
+"""Convolutions, as products of matrices whose rows and columns each span several dimensions."""

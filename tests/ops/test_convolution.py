@@ -1,0 +1,65 @@
+"""Convolutions at sizes that cross tiles, along each of their paths."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import check, check_raises, make
+
+SERVED = ["convolution.default", "convolution_backward.default"]
+PLAIN = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
+TRANSPOSED = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
+
+
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        pytest.param((2, 70, 20, 18), (80, 70, 3, 3), {"padding": 1}, marks=pytest.mark.quick),
+        ((2, 3, 64, 64), (20, 3, 7, 7), {"padding": 3, "stride": 2}),
+        ((3, 20, 8, 6), (24, 20, 1, 1), {}),
+        ((3, 20, 7, 7), (24, 20, 1, 1), {"stride": 2}),
+        ((2, 70, 19, 17), (70, 1, 3, 3), {"padding": 1, "groups": 70}),
+        ((2, 4, 50), (8, 1, 4), {"padding": 9, "stride": 4, "dilation": 6, "groups": 4}),
+        ((2, 6, 7, 8, 9), (4, 3, 2, 3, 2), {"padding": (0, 2, 1), "stride": (1, 2, 1), "groups": 2}),
+    ],
+    ids=["3x3", "stem", "pointwise", "strided-pointwise", "depthwise", "dilated-1d", "grouped-3d"],
+)
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels-last"])
+def test_convolution(image, weight, options, layout):
+    arguments = layout(make(*image)), make(*weight), make(weight[0])
+    check(PLAIN[len(image) - 2], *arguments, **options, served=SERVED, grad=True)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((2, 6, 9, 8), (6, 5, 4, 3), {"stride": 2, "padding": (1, 3), "output_padding": 1}),
+        ((2, 6, 9), (6, 1, 2), {"stride": 5, "dilation": 2, "output_padding": 3, "groups": 6}),
+    ],
+    ids=["cropped", "outputs-that-no-tap-reaches"],
+)
+def test_transposed(image, weight, options):
+    bias = make(weight[1] * options.get("groups", 1))
+    check(TRANSPOSED[len(image) - 2], make(*image), make(*weight), bias, **options, served=SERVED, grad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_long_sums_keep_their_precision(dtype):
+    x, weight = make(4, 16, 32, 32, dtype=dtype), make(16, 16, 3, 3, dtype=dtype)
+    check(F.conv2d, x, weight, padding=1, served=SERVED, grad=True)
+
+
+def test_nan_reaches_only_its_windows():
+    x = make(2, 3, 9, 9)
+    x[0, 1, 4, 8] = torch.nan
+    assert check(F.conv2d, x, make(4, 3, 3, 3), served=SERVED[0]).isnan().sum() == 4 * 3
+
+
+def test_errors():
+    check_raises(F.conv2d, make(1, 3, 2, 2), make(4, 3, 3, 3))
+    check_raises(F.conv2d, make(1, 3, 5, 5), make(4, 2, 3, 3))
+    check_raises(F.conv2d, make(1, 3, 5, 5), make(4, 3, 3, 3), make(3))
