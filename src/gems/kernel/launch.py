@@ -15,7 +15,7 @@ from .dtypes import SIGNATURE_NAMES, TRITON_TYPES
 from .number import Number
 from .plan import Plan, active, launcher_of, setting
 
-_OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion")
+_OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz")
 # Masked-off lanes reach past an array's end, and their offsets must not wrap either.
 _NARROW_INDEX_LIMIT = 2**31 - 2**24
 

@@ -1,6 +1,6 @@
 """For use inside kernels: which tiles a program visits, and how it reaches them.
 
-An array is (address, strides, last size), and a place in it is (batch entry, head, first row).
+An array is (address, its strides, last size), and a place in it is (batch entry, head, first row).
 """
 
 import triton
@@ -21,13 +21,13 @@ def sequence(side, batch):
     """The first row and the length of a batch entry. `side` is (longest, rows, starts, lengths)."""
     first, length = 0, side[0]
     if side[2] is not None:
-        first = tl.load(side[2][0] + batch * side[2][1][0])
-        end = tl.load(side[2][0] + (batch + 1) * side[2][1][0])
+        first = tl.load(side[2] + batch)
+        end = tl.load(side[2] + batch + 1)
         is_valid = (first >= 0) & (first <= end) & (end <= side[1]) & (end - first <= length)
         tl.device_assert(is_valid, "sequence out of range")
         length = tl.where(is_valid, end - first, 0).to(length.dtype)
     if side[3] is not None:
-        used = tl.load(side[3][0] + batch * side[3][1][0])
+        used = tl.load(side[3] + batch)
         is_inside = (used >= 0) & (used <= length)
         tl.device_assert(is_inside, "length out of range")
         length = tl.where(is_inside, used, 0).to(length.dtype)
@@ -35,7 +35,7 @@ def sequence(side, batch):
 
 
 @triton.jit
-def stretches(low, high, back, ahead, length, BLOCK: tl.constexpr):
+def stretches(low, high, back, ahead, length, BLOCK: tl.constexpr, F: tl.constexpr):
     """Four bounds of the blocks that positions `low` to `high` see, each from `back` to `ahead` of itself.
 
     Blocks between the middle two bounds are seen whole by all, and need no mask.
@@ -49,7 +49,14 @@ def stretches(low, high, back, ahead, length, BLOCK: tl.constexpr):
         end = tl.minimum(high + ahead + 1, length)
     end = tl.maximum(end, begin)
     open_begin = tl.minimum(open_begin, end)
-    return begin, open_begin, tl.maximum(open_end // BLOCK * BLOCK, open_begin), end
+    open_end = tl.maximum(open_end // BLOCK * BLOCK, open_begin)
+    return (begin, open_begin, open_end, end) if F.PEEL else (begin, begin, begin, end)
+
+
+@triton.constexpr_function
+def first_stretch(is_open_behind, F):
+    """Those before it are always empty, and are not compiled."""
+    return int(is_open_behind) if F.PEEL else 2
 
 
 @triton.jit
@@ -59,14 +66,14 @@ def below(rows, length, EDGE: tl.constexpr):
 
 @triton.jit
 def row_pointers(x, place, rows):
-    return x[0] + (place[0] * x[1][0] + place[1] * x[1][1] + place[2] * x[1][2]) + rows * x[1][2]
+    return x[0] + (place[0] * x[1] + place[1] * x[2] + place[2] * x[3]) + rows * x[3]
 
 
 @triton.jit
 def _tile(x, place, rows, valid, WIDTH: tl.constexpr, F: tl.constexpr):
     columns = tl.arange(0, WIDTH)[None, :]
-    pointers = row_pointers(x, place, rows)[:, None] + columns * x[1][3]
-    return pointers, valid[:, None] & below(columns, x[2], F.PADDED)
+    pointers = row_pointers(x, place, rows)[:, None] + columns * x[4]
+    return pointers, valid[:, None] & below(columns, x[5], F.PADDED)
 
 
 @triton.jit
@@ -85,8 +92,8 @@ def store_rows(x, place, rows, valid, tile, F: tl.constexpr):
 def describe(x, place, length, BLOCK: tl.constexpr, WIDTH: tl.constexpr, F: tl.constexpr):
     """What `stream_rows` needs, made once before a loop."""
     if F.DESCRIPTORS:
-        shape = [length.to(tl.int32), x[2].to(tl.int32)]
-        return tl.make_tensor_descriptor(row_pointers(x, place, 0), shape, [x[1][2], 1], [BLOCK, WIDTH])
+        shape = [length.to(tl.int32), x[5].to(tl.int32)]
+        return tl.make_tensor_descriptor(row_pointers(x, place, 0), shape, [x[3], 1], [BLOCK, WIDTH])
     else:
         return 0
 
@@ -102,8 +109,8 @@ def stream_rows(x, descriptor, place, start, rows, valid, WIDTH: tl.constexpr, F
 
 @triton.jit
 def look_up_pages(pages, batch, rows, valid, F: tl.constexpr):
-    """The page of each row, and whether it may be read. `pages` is (address, strides, pages that exist)."""
-    page = tl.load(pages[0] + batch * pages[1][0] + rows // F.PAGE * pages[1][1], valid, 0)
-    exists = (page >= 0) & (page < pages[2])
+    """The page of each row, and whether it may be read. `pages` is (address, two strides, page count)."""
+    page = tl.load(pages[0] + batch * pages[1] + rows // F.PAGE * pages[2], valid, 0)
+    exists = (page >= 0) & (page < pages[3])
     tl.device_assert(exists | ~valid, "page out of range")
     return page, valid & exists

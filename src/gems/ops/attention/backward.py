@@ -21,6 +21,7 @@ from .addressing import (
     assignment,
     below,
     describe,
+    first_stretch,
     load_rows,
     row_pointers,
     sequence,
@@ -29,7 +30,7 @@ from .addressing import (
     stretches,
 )
 from .problem import Attention, operand
-from .scores import banded, capped, dropout_gains, masked, probabilities, product
+from .scores import banded, capped, dropout_gains, masked, pairwise, probabilities, product
 
 _MOST_PARTS = 8  # Each costs a copy of the queries' gradient.
 
@@ -68,7 +69,8 @@ def backward(
         fill(dmask, 0)
     launch(
         key_gradients, key_heads * parts, operand(dk), operand(dv), sums and operand(sums),
-        dmask and operand(dmask), parts, **shared, F=key_form, **key_options,
+        dmask and operand(dmask), parts, **shared, ALONE=call.group == 1 and not sums, F=key_form,
+        **key_options,
     )  # fmt: skip
     if sums and sums is not dq:
         whole = plan_op("sum.dim_IntList", sums.unflatten(0, (batch, parts)), [1]) if parts > 1 else sums
@@ -105,20 +107,20 @@ def query_gradients(
         k_first, n = sequence(keys, batch)
         k_place, shift = (batch, head // group, k_first), n - m if F.ALIGN_END else 0
         last = tl.minimum(first + F.BLOCK_M, m) - 1
-        bounds = stretches(first + shift, last + shift, before, after, tl.where(first < m, n, 0), F.BLOCK_N)
+        bounds = stretches(first + shift, last + shift, before, after, tl.where(first < m, n, 0), F.BLOCK_N, F)
         query = load_rows(q, place, rows, in_rows, F.BLOCK_D, F)
         logarithm = tl.load(row_pointers(logsumexp, place, rows), in_rows, 0)
         k_descriptor = describe(k, k_place, n, F.BLOCK_N, F.BLOCK_D, F)
         v_descriptor = describe(v, k_place, n, F.BLOCK_N, F.BLOCK_E, F)
         total = tl.full((F.BLOCK_M, F.BLOCK_D), 0, F.TOTAL)
-        for stretch in tl.static_range(1 if before is None else 0, 3):
+        for stretch in tl.static_range(first_stretch(before is None, F), 3):
             for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_N):
                 columns = start + tl.arange(0, F.BLOCK_N)
                 in_columns = below(columns, n, stretch != 1)
                 key = stream_rows(k, k_descriptor, k_place, start, columns, in_columns, F.BLOCK_D, F)
                 value = stream_rows(v, v_descriptor, k_place, start, columns, in_columns, F.BLOCK_E, F)
-                scores, slope = capped(product(query, tl.trans(key), None, F), scale, softcap, F)
-                d_weight = product(upstream, tl.trans(value), None, F)
+                scores, slope = capped(pairwise(query, key, F), scale, softcap, F)
+                d_weight = pairwise(upstream, value, F)
                 in_tile = in_rows[:, None] & in_columns[None, :]
                 scores = masked(scores, mask, batch, head, rows[:, None], columns[None, :], in_tile)
                 if stretch != 1:
@@ -133,7 +135,7 @@ def query_gradients(
 @triton.jit
 def key_gradients(
     dk, dv, dq, dmask, parts, grad, logsumexp, deltas, q, k, v, mask, batches, heads, group, queries, keys,
-    before, after, scale, softcap, dropout, F: tl.constexpr, INDEX: tl.constexpr,
+    before, after, scale, softcap, dropout, ALONE: tl.constexpr, F: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Tiles lie keys by queries. A program takes every `parts`th block of keys."""
     key_heads = heads // group
@@ -143,21 +145,25 @@ def key_gradients(
     k_first, n = sequence(keys, batch)
     k_place, shift = (batch, key_head, k_first), n - m if F.ALIGN_END else 0
 
-    for first in range(part * F.BLOCK_N, n, parts * F.BLOCK_N):
+    # Loops of one turn are compiled away, which saves a GPU many registers.
+    for turn in range(1 if dq is None else tl.cdiv(n - part * F.BLOCK_N, parts * F.BLOCK_N)):
+        first = (part + turn * parts) * F.BLOCK_N
         columns = first + tl.arange(0, F.BLOCK_N)
         in_columns = columns < n
         key = load_rows(k, k_place, columns, in_columns, F.BLOCK_D, F)
         value = load_rows(v, k_place, columns, in_columns, F.BLOCK_E, F)
-        bounds = stretches(first - shift, first + F.BLOCK_N - 1 - shift, after, before, m, F.BLOCK_M)
+        seeing = tl.where(first < n, m, 0)
+        bounds = stretches(first - shift, first + F.BLOCK_N - 1 - shift, after, before, seeing, F.BLOCK_M, F)
         if dq is not None:  # Keys past the end must be masked, or they would reach the queries.
             bounds = bounds[0], bounds[1], tl.where(first + F.BLOCK_N > n, bounds[1], bounds[2]), bounds[3]
         d_key = tl.full((F.BLOCK_N, F.BLOCK_D), 0, F.TOTAL)
         d_value = tl.full((F.BLOCK_N, F.BLOCK_E), 0, F.TOTAL)
-        for head in range(key_head * group, (key_head + 1) * group):
+        for member in range(1 if ALONE else group):
+            head = key_head * group + member
             place = batch, head, q_first
             q_descriptor = describe(q, place, m, F.BLOCK_M, F.BLOCK_D, F)
             grad_descriptor = describe(grad, place, m, F.BLOCK_M, F.BLOCK_E, F)
-            for stretch in tl.static_range(1 if after is None else 0, 3):
+            for stretch in tl.static_range(first_stretch(after is None, F), 3):
                 for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_M):
                     rows = start + tl.arange(0, F.BLOCK_M)
                     in_rows = below(rows, m, stretch != 1)
@@ -166,8 +172,8 @@ def key_gradients(
                     logarithm = tl.load(row_pointers(logsumexp, place, rows), in_rows, 0)
                     delta = tl.load(row_pointers(deltas, place, rows), in_rows, 0)
 
-                    scores, slope = capped(product(key, tl.trans(query), None, F), scale, softcap, F)
-                    d_weight = product(value, tl.trans(upstream), None, F)
+                    scores, slope = capped(pairwise(key, query, F), scale, softcap, F)
+                    d_weight = pairwise(value, upstream, F)
                     in_tile = in_columns[:, None] & in_rows[None, :]
                     scores = masked(scores, mask, batch, head, rows[None, :], columns[:, None], in_tile)
                     if stretch != 1:
@@ -181,7 +187,7 @@ def key_gradients(
 
                     d_scores = probability * (d_weight - delta[None, :])
                     if dmask is not None:
-                        at = row_pointers(dmask, place, rows)[None, :] + columns[:, None] * dmask[1][3]
+                        at = row_pointers(dmask, place, rows)[None, :] + columns[:, None] * dmask[4]
                         tl.store(at, d_scores.to(dmask[0].dtype.element_ty), in_tile)
                     if softcap is not None:
                         d_scores *= slope

@@ -22,6 +22,7 @@ from .addressing import (
     assignment,
     below,
     describe,
+    first_stretch,
     load_rows,
     look_up_pages,
     row_pointers,
@@ -31,7 +32,7 @@ from .addressing import (
     stretches,
 )
 from .problem import Attention, operand
-from .scores import LOG2_E, banded, capped, dropout_gains, masked, product, weights
+from .scores import LOG2_E, banded, capped, dropout_gains, masked, pairwise, product, weights
 from .tracing import Trace, note
 
 _FEW_QUERIES = 32
@@ -59,7 +60,7 @@ def forward(
         targets = [operand(empty((*shape, size), call.total)), operand(empty(shape, call.total)), -math.inf]
     launch(
         attend, grid * parts, *targets, **call.arguments(),
-        pages=call.pages and (call.pages, call.pages.strides, call.k.shape[0]),
+        pages=call.pages and (call.pages, *call.pages.strides, call.k.shape[0]),
         fold=fold if fold > 1 else None, parts=parts if parts > 1 else None,
         trace=trace and operand(trace.values), F=form, **options,
     )  # fmt: skip
@@ -93,7 +94,7 @@ def attend(
     shift = n - m if F.ALIGN_END else 0
     last = tl.minimum((first + F.BLOCK_M - 1) // folded, m - 1)
     seen = tl.where(first < m * folded, n, 0)
-    bounds = stretches(first // folded + shift, last + shift, before, after, seen, F.BLOCK_N)
+    bounds = stretches(first // folded + shift, last + shift, before, after, seen, F.BLOCK_N, F)
     if parts is not None:
         bounds = _part_of(bounds, part, parts, F.BLOCK_N)
 
@@ -104,7 +105,7 @@ def attend(
     top = tl.full((F.BLOCK_M,), -float("inf"), F.TOTAL)
     mass = tl.full((F.BLOCK_M,), 0, F.TOTAL)
     total = tl.full((F.BLOCK_M, F.BLOCK_E), 0, F.TOTAL)
-    for stretch in tl.static_range(1 if before is None else 0, 3):
+    for stretch in tl.static_range(first_stretch(before is None, F), 3):
         for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_N):
             columns = start + tl.arange(0, F.BLOCK_N)
             in_columns = below(columns, n, stretch != 1)
@@ -114,7 +115,7 @@ def attend(
                 page, in_columns = look_up_pages(pages, batch, columns, in_columns, F)
                 place, slots = (page, k_place[1], 0), columns % F.PAGE
             key = stream_rows(k, k_descriptor, place, start, slots, in_columns, F.BLOCK_D, F)
-            products = product(query, tl.trans(key), None, F)
+            products = pairwise(query, key, F)
             scores, _ = capped(products, scale, softcap, F)
             in_tile = in_rows[:, None] & in_columns[None, :]
             scores = masked(scores, mask, batch, row_head, rows[:, None], columns[None, :], in_tile)
@@ -123,9 +124,9 @@ def attend(
 
             new_top = tl.maximum(top, tl.max(scores, 1))
             finite_top = tl.where(new_top == -float("inf"), 0, new_top)
-            weight = weights(scores, finite_top[:, None], unit, F)
             shrink = tl.exp2(top * unit - finite_top * unit if F.FMA else (top - finite_top) * unit)
-            top, mass = new_top, mass * shrink + tl.sum(weight, 1)
+            weight = weights(scores, finite_top[:, None], unit, F)
+            top, mass = new_top, tl.sum(weight, 1) + mass * shrink
             if dropout is not None:
                 weight *= dropout_gains(dropout, batch * heads + row_head, rows, start, F)
             rescaled = total * shrink[:, None]
@@ -171,11 +172,11 @@ def merge(
     top = tl.max(logarithms)
     share = tl.exp(logarithms - tl.where(top == -float("inf"), 0, top))
     mass = tl.sum(share)
-    is_held = (part < parts)[:, None] & (columns < out[2])[None, :]
+    is_held = (part < parts)[:, None] & (columns < out[5])[None, :]
     outs = tl.load(row_pointers(part_outs, places, row)[:, None] + columns[None, :], is_held, 0)
     mean = tl.sum(outs * share[:, None], 0) / tl.where(mass == 0, 1, mass)
-    pointers = row_pointers(out, (batch, head, 0), row) + columns * out[1][3]
-    tl.store(pointers, mean.to(out[0].dtype.element_ty), columns < out[2])
+    pointers = row_pointers(out, (batch, head, 0), row) + columns * out[4]
+    tl.store(pointers, mean.to(out[0].dtype.element_ty), columns < out[5])
     if logsumexp is not None:
         tl.store(
             row_pointers(logsumexp, (batch, head, 0), row), tl.where(mass == 0, unseen, top + tl.log(mass))

@@ -9,8 +9,8 @@ import torch
 import triton.language as tl
 from triton import next_power_of_2
 
-from ...kernel.array import Array
-from ...kernel.copying import fill
+from ...kernel.array import Array, Strides
+from ...kernel.copying import contiguous, fill
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, TRITON_TYPES, opmath
 from ...kernel.launch import tiles
@@ -27,8 +27,10 @@ class Form:
     BLOCK_M: int  # Queries.
     BLOCK_N: int  # Keys.
     GROUP: int  # So many heads run side by side, and share the cache.
+    PEEL: bool  # Blocks that need no mask get a loop of their own.
     PRECISION: str
     FMA: bool  # Scale and shift a score in one step, which overflows for scores past 2^28.
+    POLYNOMIAL: bool  # Use a short formula for the exponential.
     DESCRIPTORS: bool  # Stream tiles through tensor descriptors.
     OPERAND: tl.dtype  # Of matrix products.
 
@@ -152,8 +154,10 @@ class Attention:
             BLOCK_M=row.pop("BLOCK_M"),
             BLOCK_N=row.pop("BLOCK_N"),
             GROUP=row.pop("GROUP", 1),
+            PEEL=row.pop("PEEL", True),
             PRECISION=row.pop("PRECISION", "ieee"),
             FMA=row.pop("FMA", False) and not is_scaled,
+            POLYNOMIAL=row.pop("POLYNOMIAL", False) and self.total == torch.float32,
             DESCRIPTORS=row.pop("DESCRIPTORS", False) and may_describe,
             OPERAND=TRITON_TYPES[self.total if row.pop("widen", False) else self.q.dtype],
             TOTAL=TRITON_TYPES[self.total],
@@ -164,12 +168,15 @@ class Attention:
             ALIGN_END=self.align_end,
             PAGE=self.k.shape[2] if self.pages else 0,
         )
-        return form, row
+        return form, row | {"enable_reflect_ftz": True}  # Subnormal weights would triple the cost of exp2.
 
 
 def operand(array: Array) -> tuple[Any, ...]:
-    """How a kernel takes an array: its address, its strides and its last size."""
-    return array, array.strides, array.shape[-1]
+    """How a kernel takes an array: its address, its strides and its last size.
+
+    The tuple is flat because Triton 3.6 loses the types of a nested one that is passed on.
+    """
+    return Strides((array, *array.strides, array.shape[-1]))  # type: ignore[arg-type]
 
 
 def packed(array: Array, starts: Array) -> Array:
@@ -184,8 +191,8 @@ def empty_by_position(shape: Sequence[int], dtype: torch.dtype) -> Array:
     return empty(shape, dtype, strides_in_order(shape, [0, 2, 1, 3][: len(shape)]))
 
 
-def _vector(array: Array | None) -> tuple[Any, ...] | None:
-    return array and operand(array)
+def _vector(array: Array | None) -> Array | None:
+    return array and contiguous(array)
 
 
 def _suits_descriptor(array: Array) -> bool:

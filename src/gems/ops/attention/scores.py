@@ -9,11 +9,25 @@ import triton.language as tl
 from ...kernel import libdevice
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+_ROUNDER = tl.constexpr(1.5 * 2.0**23 + 127)  # Adding it leaves a float's biased exponent in the low bits.
 
 
 @triton.jit
 def product(a, b, total, F: tl.constexpr):
-    return tl.dot(a.to(F.OPERAND), b, total, input_precision=F.PRECISION, out_dtype=F.TOTAL)
+    """`total + a @ b`. A single row needs no `dot`, which would first copy `b`."""
+    if a.shape[0] == 1:
+        return total + tl.sum(tl.trans(a) * b, 0)[None, :]
+    else:
+        return tl.dot(a.to(F.OPERAND), b, total, input_precision=F.PRECISION, out_dtype=F.TOTAL)
+
+
+@triton.jit
+def pairwise(a, b, F: tl.constexpr):
+    """Each row of `a` times each row of `b`."""
+    if a.shape[0] == 1:
+        return tl.sum(a.to(F.TOTAL) * b, 1)[None, :]
+    else:
+        return product(a, tl.trans(b), None, F)
 
 
 @triton.jit
@@ -29,7 +43,7 @@ def capped(products, scale, softcap, F: tl.constexpr):
 @triton.jit
 def masked(scores, mask, batch, head, rows, columns, valid):
     if mask is not None:
-        at = batch * mask[1][0] + head * mask[1][1] + rows * mask[1][2] + columns * mask[1][3]
+        at = batch * mask[1] + head * mask[2] + rows * mask[3] + columns * mask[4]
         entries = tl.load(mask[0] + at, valid, 0)
         if mask[0].dtype.element_ty.is_floating():
             scores += entries.to(scores.dtype)
@@ -48,17 +62,34 @@ def banded(scores, positions, columns, n, before, after):
 
 
 @triton.jit
+def _exp2(x, F: tl.constexpr):
+    """For x up to 127. Leaving out overflow and subnormals saves a CPU a third of the work."""
+    if F.POLYNOMIAL:
+        x = tl.where(x < -127, -127, x)
+        shifted = x + _ROUNDER
+        fraction = x - (shifted - _ROUNDER)
+        series = tl.fma(fraction, 0.0013264727, 0.009671513)
+        series = tl.fma(series, fraction, 0.055507336)
+        series = tl.fma(series, fraction, 0.24022242)
+        series = tl.fma(series, fraction, 0.693147)
+        power = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
+        return tl.fma(series, fraction, 1.0) * power
+    else:
+        return tl.exp2(x)
+
+
+@triton.jit
 def weights(scores, top, unit, F: tl.constexpr):
     """exp2((scores - top) * unit). Subtracting first keeps a mask of the least finite number finite."""
-    return tl.exp2(tl.fma(scores, unit, -(top * unit)) if F.FMA else (scores - top) * unit)
+    return _exp2(tl.fma(scores, unit, -(top * unit)) if F.FMA else (scores - top) * unit, F)
 
 
 @triton.jit
 def probabilities(scores, logsumexp, scale, F: tl.constexpr):
     if F.FMA:
-        return tl.exp2(tl.fma(scores, scale * LOG2_E, logsumexp * -LOG2_E))
+        return _exp2(tl.fma(scores, scale * LOG2_E, logsumexp * -LOG2_E), F)
     else:
-        return tl.exp2(((scores if F.SCALED else scores * scale) - logsumexp) * LOG2_E)
+        return _exp2(((scores if F.SCALED else scores * scale) - logsumexp) * LOG2_E, F)
 
 
 @triton.jit

@@ -20,9 +20,9 @@ class Trace(NamedTuple):
 
 @triton.jit
 def note(trace, query_block, key_block, tiles):
-    corner = trace[0] + query_block * trace[1][0] + key_block * trace[1][1]
+    corner = trace[0] + query_block * trace[1] + key_block * trace[2]
     for slot in tl.static_range(len(tiles)):
-        _write(corner + slot * trace[1][2], trace[1][3], tiles[slot])
+        _write(corner + slot * trace[3], trace[4], tiles[slot])
 
 
 @triton.jit
