@@ -21,6 +21,15 @@ class Difference:
 
 DIFFERENCES = [
     Difference(
+        """_flash_attention_forward _flash_attention_backward _scaled_dot_product_flash_attention
+        _scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention
+        _scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention
+        _scaled_dot_product_cudnn_attention_backward""",
+        "Stock has no fp64 form to measure both sides by, and returns an uninitialised random state."
+        " tests/ops/test_attention_back_ends.py compares the values with an fp64 formula.",
+        {"values": False},
+    ),
+    Difference(
         " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
         + " special_laguerre_polynomial_l special_legendre_polynomial_p",
         "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",

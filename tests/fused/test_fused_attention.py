@@ -56,7 +56,7 @@ def test_dropout():
 
 
 def paged(lengths, block_size, blocks_each):
-    """Caches in which every slot that no sequence uses holds NaN, their tables, and each sequence's k and v."""
+    """Caches with NaN in every unused slot, their tables, and each sequence's k and v."""
     caches = torch.full((2, len(lengths) * blocks_each, block_size, 2, 64), math.nan, device=DEVICE)
     tables, sequences = torch.randperm(caches.shape[1], device=DEVICE).view(-1, blocks_each).int(), []
     for table, length in zip(tables, lengths, strict=True):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import gems
-from gems.dispatch.catalogue import operators_of
 from gems.backends.selection import selected_backend
+from gems.dispatch.catalogue import operators_of
 
 from ..attention_reference import assert_near, assert_near_with_gradients, normal, qkv, reference
 from ..support import DEVICE, check, check_raises

@@ -21,8 +21,8 @@ _MATH, _EFFICIENT = SDPBackend.MATH.value, SDPBackend.EFFICIENT_ATTENTION.value
 @redirect(_NAME, to="_scaled_dot_product_flash_attention_for_cpu.default", device_types=["cpu"])
 @redirect(_NAME, to="_scaled_dot_product_efficient_attention.default", device_types=["cuda"])
 def scaled_dot_product_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0, is_causal: bool = False,
-    *, scale: float | None = None, enable_gqa: bool = False,
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0,
+    is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
 ) -> Tensor | None:  # fmt: skip
     try:
         choice = torch_internals.attention_backend(q, k, v, mask, dropout, is_causal, enable_gqa=enable_gqa)

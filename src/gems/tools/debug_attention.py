@@ -7,8 +7,8 @@ import torch
 
 from ..backends.selection import selected_backend
 from ..debug.attention import Difference, simulate_attention
-from ..fused.declare import custom_op
 from ..debug.inputs import attention_inputs
+from ..fused.declare import custom_op
 from ..kernel.array import Array
 from ..kernel.copying import full
 from ..kernel.dtypes import FLOATS, name_of
@@ -86,7 +86,8 @@ def _untraceable(*arguments: Any) -> None:
 
 
 @custom_op(
-    "traced_attention(Tensor q, Tensor k, Tensor v, int block_r, int block_c, bool causal) -> (Tensor, Tensor)",
+    "traced_attention(Tensor q, Tensor k, Tensor v, int block_r, int block_c, bool causal)"
+    " -> (Tensor, Tensor)",
     fake=_untraceable,
 )
 def _traced_attention(

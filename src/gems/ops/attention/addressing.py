@@ -65,6 +65,12 @@ def below(rows, length, EDGE: tl.constexpr):
 
 
 @triton.jit
+def sized_like(x, model):
+    """A CPU skips the padding in a product of two arrays only if one scalar bounds both."""
+    return x[0], x[1], x[2], x[3], x[4], model[5]
+
+
+@triton.jit
 def row_pointers(x, place, rows):
     return x[0] + (place[0] * x[1] + place[1] * x[2] + place[2] * x[3]) + rows * x[3]
 

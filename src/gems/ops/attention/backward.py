@@ -25,6 +25,7 @@ from .addressing import (
     load_rows,
     row_pointers,
     sequence,
+    sized_like,
     store_rows,
     stream_rows,
     stretches,
@@ -89,8 +90,8 @@ def _like(call: Attention, array: Array, parts: int = 1) -> Array:
 
 @triton.jit
 def query_gradients(
-    dq, out, grad, logsumexp, deltas, q, k, v, mask, batches, heads, group, queries, keys, before, after, scale,
-    softcap, dropout, F: tl.constexpr, INDEX: tl.constexpr,
+    dq, out, grad, logsumexp, deltas, q, k, v, mask, batches, heads, group, queries, keys, before, after,
+    scale, softcap, dropout, F: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Also stores each row's delta, the product of its output and that output's gradient."""
     blocks = tl.cdiv(queries[0], F.BLOCK_M)
@@ -100,14 +101,23 @@ def query_gradients(
     place, rows = (batch, head, q_first), first + tl.arange(0, F.BLOCK_M)
     in_rows = rows < m
     upstream = load_rows(grad, place, rows, in_rows, F.BLOCK_E, F)
-    delta = tl.sum(upstream.to(F.TOTAL) * load_rows(out, place, rows, in_rows, F.BLOCK_E, F).to(F.TOTAL), 1)
+    result = load_rows(out, place, rows, in_rows, F.BLOCK_E, F)
+    if (
+        dq is None
+    ):  # Summed in the order of `d_weight`, which it then cancels exactly in a row with one weight.
+        is_diagonal = rows[:, None] == rows[None, :]
+        delta = tl.sum(tl.where(is_diagonal, pairwise(upstream, result, F), 0), 1)
+    else:
+        delta = tl.sum(upstream.to(F.TOTAL) * result.to(F.TOTAL), 1)
     tl.store(row_pointers(deltas, place, rows), delta, in_rows)
 
     if dq is not None:
         k_first, n = sequence(keys, batch)
         k_place, shift = (batch, head // group, k_first), n - m if F.ALIGN_END else 0
         last = tl.minimum(first + F.BLOCK_M, m) - 1
-        bounds = stretches(first + shift, last + shift, before, after, tl.where(first < m, n, 0), F.BLOCK_N, F)
+        bounds = stretches(
+            first + shift, last + shift, before, after, tl.where(first < m, n, 0), F.BLOCK_N, F
+        )
         query = load_rows(q, place, rows, in_rows, F.BLOCK_D, F)
         logarithm = tl.load(row_pointers(logsumexp, place, rows), in_rows, 0)
         k_descriptor = describe(k, k_place, n, F.BLOCK_N, F.BLOCK_D, F)
@@ -138,7 +148,7 @@ def key_gradients(
     before, after, scale, softcap, dropout, ALONE: tl.constexpr, F: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Tiles lie keys by queries. A program takes every `parts`th block of keys."""
-    key_heads = heads // group
+    k, grad, key_heads = sized_like(k, q), sized_like(grad, v), heads // group
     matrix, part = assignment(parts, batches * key_heads, F, INDEX)
     batch, key_head = matrix // key_heads, matrix % key_heads
     q_first, m = sequence(queries, batch)

@@ -25,8 +25,8 @@ def flash_for_cpu(
 
 @op("_scaled_dot_product_flash_attention_for_cpu_backward", dtypes=FLOATS)
 def flash_for_cpu_backward(
-    grad: Array, q: Array, k: Array, v: Array, out: Array, logsumexp: Array, dropout_p: float, is_causal: bool,
-    *, attn_mask: Array | None, scale: float | None,
+    grad: Array, q: Array, k: Array, v: Array, out: Array, logsumexp: Array, dropout_p: float,
+    is_causal: bool, *, attn_mask: Array | None, scale: float | None,
 ) -> tuple[Array, ...]:  # fmt: skip
     call = _call(q, k, v, dropout_p, is_causal, attn_mask, scale)
     dq, dk, dv = (empty_by_position(each.shape, each.dtype) for each in (q, k, v))

@@ -27,6 +27,7 @@ from .addressing import (
     look_up_pages,
     row_pointers,
     sequence,
+    sized_like,
     store_rows,
     stream_rows,
     stretches,
@@ -70,9 +71,10 @@ def forward(
 
 @triton.jit
 def attend(
-    out, logsumexp, unseen, q, k, v, mask, batches, heads, group, queries, keys, before, after, scale, softcap,
-    dropout, pages, fold, parts, trace, F: tl.constexpr, INDEX: tl.constexpr,
+    out, logsumexp, unseen, q, k, v, mask, batches, heads, group, queries, keys, before, after, scale,
+    softcap, dropout, pages, fold, parts, trace, F: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
+    k = sized_like(k, q)
     folded = 1 if fold is None else fold
     pieces = 1 if parts is None else parts
     blocks = tl.cdiv(queries[0] * folded, F.BLOCK_M)

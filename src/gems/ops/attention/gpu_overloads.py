@@ -79,8 +79,8 @@ def cudnn(
 @op("_scaled_dot_product_cudnn_attention_backward", dtypes=HALVES, unread=_RANDOM_STATE)
 def cudnn_backward(
     grad: Array, q: Array, k: Array, v: Array, out: Array, logsumexp: Array, seed: Any, offset: Any,
-    bias: Array | None, q_starts: Array | None, k_starts: Array | None, max_q: int, max_k: int, dropout_p: float,
-    is_causal: bool, *, scale: float | None,
+    bias: Array | None, q_starts: Array | None, k_starts: Array | None, max_q: int, max_k: int,
+    dropout_p: float, is_causal: bool, *, scale: float | None,
 ) -> tuple[Array, ...]:  # fmt: skip
     require(not (q_starts or k_starts), "packed sequences")
     call = _biased(q, k, v, bias, dropout_p, is_causal, scale)
@@ -107,8 +107,8 @@ def flash_forward(
 @op("_flash_attention_backward", dtypes=HALVES, unread=_RANDOM_STATE)
 def flash_backward(
     grad: Array, q: Array, k: Array, v: Array, out: Array, logsumexp: Array, q_starts: Array | None,
-    k_starts: Array | None, max_q: int, max_k: int, dropout_p: float, is_causal: bool, state: Any, unused: Any,
-    **options: Any,
+    k_starts: Array | None, max_q: int, max_k: int, dropout_p: float, is_causal: bool, state: Any,
+    unused: Any, **options: Any,
 ) -> tuple[Array, ...]:  # fmt: skip
     require(grad)
     call = _flash(q, k, v, q_starts, k_starts, max_q, max_k, dropout_p, is_causal, **options)
