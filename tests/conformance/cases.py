@@ -13,7 +13,7 @@ from . import corpus, variants
 from .calls import DTYPES, Call, overload, short, stem
 from .capture import spread
 from .derive import derive, is_foreach, is_inplace, kinship, source_stems
-from .outcome import asserts_on_device, run
+from .outcome import run
 from .samples import written_calls
 from .semantics import PROPAGATES, TIES, is_pointwise, is_random
 
@@ -94,8 +94,7 @@ def _sources(op, dtype, count):
 
 
 def _works(call):
-    has_elements = all(tensor.numel() for tensor in call.tensors)
-    return has_elements and not asserts_on_device(call) and not run(call.copy()).error
+    return all(tensor.numel() for tensor in call.tensors) and not run(call.copy()).error
 
 
 def _size(call):
@@ -162,7 +161,7 @@ def _cases(op, dtype, effort):
     return [
         Case(f"{short(dtype)}-{kind}-{number}", call, dtype, kind, plain)
         for number, (kind, call, plain) in enumerate(_calls(op, dtype, effort))
-        if call and not asserts_on_device(call)
+        if call
     ]
 
 
