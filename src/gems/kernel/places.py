@@ -54,7 +54,9 @@ class Places:
 
 def unexpanded(array: Array) -> Array:
     """With one element along each dimension that it only repeats."""
-    shape = [size if stride else min(size, 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    shape = [
+        size if stride else min(size, 1) for size, stride in zip(array.shape, array.strides, strict=True)
+    ]
     return array.as_strided(shape, array.strides)
 
 
