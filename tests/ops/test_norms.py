@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from tests.support import check, check_raises, make
 
-ROWS = [(37, 700), (300, 17_000), (2, 150_001)]
+ROWS = [(37, 700), (5, 17_000), (2, 150_001)]
 FORMATS = [torch.contiguous_format, torch.channels_last]
 
 

@@ -71,7 +71,8 @@ class Sweep:
 
 def _merged(arrays: list[Array]) -> tuple[Shape, list[Shape]]:
     sizes, strides = coalesce(arrays[0].shape, [array.strides for array in arrays])
-    return sizes or (1,), [own or (1,) for own in strides]
+    # A stride of 0 for a missing dimension lets a GPU see that the other one's accesses are aligned.
+    return sizes or (1,), [own or (0,) for own in strides]
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Layer norm, and RMS norm, which is layer norm without a mean."""
+"""Layer norm. Its gradients serve RMS norm too, which is layer norm without a mean."""
 
 import math
 from collections.abc import Sequence
