@@ -21,6 +21,13 @@ class Difference:
 
 DIFFERENCES = [
     Difference(
+        "_scaled_dot_product_flash_attention_for_cpu",
+        "OpInfo's scores saturate the softmax, and what is left of a gradient is rounding, on both sides."
+        " tests/ops/test_attention.py compares the size of the two errors.",
+        {"values": False},
+        lambda case: case.kind == "gradient" and bool((case.call.kwargs["query"].abs() > 4).any()),
+    ),
+    Difference(
         """_flash_attention_forward _flash_attention_backward _scaled_dot_product_flash_attention
         _scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention
         _scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention

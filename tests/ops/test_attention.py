@@ -9,11 +9,13 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import gems
+from gems.backends import tiles
 from gems.backends.selection import selected_backend
 from gems.dispatch.catalogue import operators_of
+from gems.kernel.entry import forget_plans
 
 from ..attention_reference import assert_near, assert_near_with_gradients, normal, qkv, reference
-from ..support import DEVICE, check, check_raises
+from ..support import DEVICE, check, check_raises, make
 
 sdpa = F.scaled_dot_product_attention
 CPU_FLASH = "_scaled_dot_product_flash_attention_for_cpu"
@@ -82,6 +84,37 @@ def test_nan_stays_in_its_row_and_large_scores_do_not_overflow():
         out = sdpa(q, k, v, is_causal=True)
     assert out.isnan().any(3).nonzero().tolist() == [[0, 0, 7]]
     assert_near(out[:, 1], reference(q, k, v, causal=True)[:, 1])
+
+
+@on_cpu
+def test_a_saturated_softmax_is_as_accurate_as_torchs():
+    *inputs, grad = (make(400, 4, 6, 8).requires_grad_() for _ in range(4))
+
+    def results(out):
+        return out, *torch.autograd.grad(out, inputs, grad.to(out.dtype))
+
+    exact, stock = results(reference(*inputs, causal=True)), results(sdpa(*inputs, is_causal=True))
+    with gems_attention() as calls:
+        ours = results(sdpa(*inputs, is_causal=True))
+    assert passes(calls) == (1, 1)
+    for mine, theirs, true in zip(ours, stock, exact, strict=True):
+        assert (mine - true).norm() < 1.5 * (theirs - true).norm()
+
+
+@on_cpu
+def test_the_loops_that_a_gpu_takes(monkeypatch):
+    def as_on_a_gpu(backend, table, facts, row):
+        tile = {"BLOCK_M": 32, "BLOCK_N": 64, "GROUP": 4, "FMA": True, "DESCRIPTORS": True}
+        return tile if table.startswith("attention") else row
+
+    inputs = qkv(3, 2, 2, 200, 170, 48)
+    monkeypatch.setattr(tiles, "adjusters", [as_on_a_gpu])
+    forget_plans()
+    try:
+        with gems_attention():
+            assert_near_with_gradients(sdpa(*inputs, is_causal=True), reference(*inputs, causal=True), inputs)
+    finally:
+        forget_plans()
 
 
 def test_gradients_are_the_same_on_every_run_and_thread_count():
