@@ -39,7 +39,7 @@ def scaled_dot_product_attention(
         return None
 
     shape, is_contiguous = (*leading, q.shape[-2], v.shape[-1]), q.is_contiguous()
-    *batch, heads = (1, 1, *leading)
+    batch, heads = [1, 1, *leading][:-1], [1, *leading][-1]
     key_heads = k.shape[-3] if enable_gqa else heads
     q, k, v = (_four_dimensional(*each, batch) for each in ((q, heads), (k, key_heads), (v, key_heads)))
     if mask is not None and mask.ndim > 3 and len(leading) > 2:

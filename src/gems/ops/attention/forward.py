@@ -155,10 +155,7 @@ def attend(
 def _part_of(bounds, part, parts, BLOCK: tl.constexpr):
     span = tl.cdiv(bounds[3] - bounds[0], parts * BLOCK) * BLOCK
     low = bounds[0] + part * span
-    clipped = ()
-    for index in tl.static_range(4):
-        clipped = clipped + (tl.minimum(tl.maximum(bounds[index], low), low + span),)
-    return clipped
+    return [tl.minimum(tl.maximum(bound, low), low + span) for bound in bounds]
 
 
 @triton.jit

@@ -131,7 +131,8 @@ def flash_by_head(
 def flash_by_head_backward(
     grad: Array, q: Array, k: Array, v: Array, out: Array, *rest: Any, scale: float | None
 ) -> tuple[Array, ...]:
-    return tuple(map(_swapped, flash_backward(*map(_swapped, (grad, q, k, v, out)), *rest, scale=scale)))
+    grad, q, k, v, out = map(_swapped, (grad, q, k, v, out))
+    return tuple(map(_swapped, flash_backward(grad, q, k, v, out, *rest, scale=scale)))
 
 
 def _biased(
