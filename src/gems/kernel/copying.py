@@ -12,6 +12,7 @@ from .layouts import format_strides, preserved_strides
 from .number import Number, Scalar, item, number
 from .operands import As
 from .plan import empty
+from .shapes import strides_in_order
 
 _SAME_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -64,6 +65,13 @@ def cast(array: Array, dtype: torch.dtype) -> Array:
 
 def contiguous(array: Array) -> Array:
     return array if array.is_contiguous else copy(empty(array.shape, array.dtype), array)
+
+
+def dense_in_order(array: Array, order: Sequence[int]) -> Array:
+    """As `contiguous`; `order` lists the dimensions from the outermost in memory."""
+    if array.permute(order).is_contiguous:
+        return array
+    return copy(empty(array.shape, array.dtype, strides_in_order(array.shape, order)), array)
 
 
 def reshape(array: Array, *shape: int) -> Array:

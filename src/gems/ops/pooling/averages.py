@@ -1,0 +1,68 @@
+"""Average pools. Windows are boxes, so they are averaged one axis at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from ...kernel.array import Array
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, HALVES
+from ...kernel.plan import on_cpu
+from ...kernel.registry import op
+from ..resampling.separable import resample
+from ..resampling.taps import Taps, spans
+from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
+
+
+def _taps(axis: Windows, counts_padding: bool = False, divisor: int | None = None) -> Taps:
+    places = np.arange(axis.outputs) * axis.step
+    starts = places // axis.unit - axis.padding
+    ends = np.minimum(-(-(places + axis.reach) // axis.unit) - axis.padding, axis.inputs + axis.padding)
+    indices = spans(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
+    counts = (ends - starts)[:, None] if counts_padding else (indices >= 0).sum(1, keepdims=True)
+    return Taps(axis.inputs, indices, (indices >= 0) / (divisor or counts))
+
+
+def _sliding_taps(
+    x: Array, rank: int, kernel: list[int], stride: list[int], padding: list[int], ceil_mode: bool,
+    counts_padding: bool, divisor: int | None,
+) -> list[Taps]:  # fmt: skip
+    axes = sliding(x, rank, kernel, stride, padding, [1], ceil_mode)
+    require(divisor != 0)
+    if rank == 3:
+        require(all(axis.inputs >= axis.reach for axis in axes) and not (on_cpu() and x.dtype in HALVES))
+    divisors = [divisor, *[divisor and 1] * (rank - 1)]
+    return [_taps(axis, counts_padding, own) for axis, own in zip(axes, divisors, strict=True)]
+
+
+def _average(x: Array, axes: list[Taps]) -> Array:
+    layout = result_format(x, len(axes), keeps_format=len(axes) == 2)
+    return resample(empty_in(layout, pooled_shape(x, axes), x.dtype), x, axes)
+
+
+def _spread(grad: Array, x: Array, axes: list[Taps]) -> Array:
+    require((grad.shape, grad.dtype) == (pooled_shape(x, axes), x.dtype))
+    layout = result_format(x, len(axes), keeps_format=len(axes) == 2)
+    return resample(empty_in(layout, x.shape, x.dtype), grad, [axis.transposed() for axis in axes])
+
+
+def _declare(rank: int) -> None:
+    @op(f"avg_pool{rank}d", dtypes=FLOATS)
+    def avg_pool(x: Array, *options: Any) -> Array:
+        return _average(x, _sliding_taps(x, rank, *options))
+
+    @op(f"avg_pool{rank}d_backward", dtypes=FLOATS)
+    def avg_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
+        return _spread(grad, x, _sliding_taps(x, rank, *options))
+
+    @op(f"_adaptive_avg_pool{rank}d", dtypes=FLOATS)
+    def adaptive_avg_pool(x: Array, size: list[int]) -> Array:
+        return _average(x, list(map(_taps, adaptive(x, rank, size))))
+
+    @op(f"_adaptive_avg_pool{rank}d_backward", dtypes=FLOATS)
+    def adaptive_avg_pool_backward(grad: Array, x: Array) -> Array:
+        return _spread(grad, x, list(map(_taps, adaptive(x, rank, grad.shape[-rank:]))))
+
+
+_declare(2)
+_declare(3)

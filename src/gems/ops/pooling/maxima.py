@@ -1,0 +1,107 @@
+"""Max pools, their gradients, and unpooling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...kernel.array import Array
+from ...kernel.copying import dense_in_order, fill
+from ...kernel.declining import require
+from ...kernel.dtypes import FLOATS, NUMERIC, limits
+from ...kernel.launch import tiles
+from ...kernel.layouts import suggested_format
+from ...kernel.places import Places
+from ...kernel.plan import on_cpu
+from ...kernel.registry import op
+from ...kernel.scattering import scatter
+from ...kernel.shapes import channels_last_order
+from . import kernels
+from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
+
+
+def _format(x: Array, axes: Sequence[Windows], keeps_format: bool) -> torch.memory_format:
+    require(all((axis.inputs + 1) * (axis.unit + 1) < 2**30 for axis in axes), "too large")
+    if keeps_format and x.ndim == 4 and len(axes) == 3:
+        is_plain = suggested_format(x) == suggested_format(x.unsqueeze(0)) == torch.contiguous_format
+        require(is_plain, "channels last without a batch")
+    return result_format(x, len(axes), keeps_format)
+
+
+def _dense(x: Array, layout: torch.memory_format) -> Array:
+    is_planar = layout == torch.contiguous_format
+    return dense_in_order(x, range(x.ndim) if is_planar else channels_last_order(x.ndim))
+
+
+def _pool(x: Array, axes: list[Windows], keeps_format: bool = True) -> tuple[Array, Array]:
+    require(x.dtype in FLOATS or on_cpu())
+    layout = _format(x, axes, keeps_format)
+    out, indices = (empty_in(layout, pooled_shape(x, axes), dtype) for dtype in (x.dtype, torch.int64))
+    lowest = -math.inf if x.dtype in FLOATS else limits(x.dtype)[0]
+    turns = [axis.most_taps for axis in axes]
+    kernels.over_pixels(kernels.maxima, out, indices, _dense(x, layout), axes, turns, lowest)
+    return out, indices
+
+
+def _gradient(grad: Array, x: Array, indices: Array, axes: list[Windows], keeps_format: bool = True) -> Array:
+    require(grad.shape == indices.shape == pooled_shape(x, axes))
+    require((grad.dtype, indices.dtype) == (x.dtype, torch.int64))
+    layout = _format(x, axes, keeps_format)
+    out = empty_in(layout, x.shape, x.dtype)
+    # Scattering is less work, but only where it is done in order does it give the same sums every time.
+    if not tiles("scatter_strategy")["at_once"]:
+        scatter(_places(out, indices, len(axes)), grad, "sum")
+        return out
+    turns = [axis.most_covering for axis in axes]
+    operands = _dense(indices, layout), _dense(grad, layout)
+    kernels.over_pixels(kernels.gathered_gradient, out, *operands, axes, turns)
+    return out
+
+
+def _places(out: Array, indices: Array, rank: int) -> Places:
+    """Zeroes `out`, in whose planes the indices count pixels."""
+    strides = (*out.strides[:-rank], *[0] * rank)
+    return Places(fill(out, 0), strides, indices, math.prod(out.shape[-rank:]), out.strides[-1])
+
+
+def _unpool(x: Array, indices: Array, size: list[int], rank: int) -> Array:
+    require(x.ndim in (rank + 1, rank + 2) and len(size) == rank and min(*size, *x.shape[1:]) > 0)
+    require((indices.shape, indices.dtype) == (x.shape, torch.int64))
+    layout = result_format(x, rank, keeps_format=rank == 2 and on_cpu())
+    out = empty_in(layout, (*x.shape[:-rank], *size), x.dtype)
+    scatter(_places(out, indices, rank).check(), x)
+    return out
+
+
+@op("max_unpool2d", dtypes=FLOATS)
+def max_unpool2d(x: Array, indices: Array, size: list[int]) -> Array:
+    return _unpool(x, indices, size, 2)
+
+
+@op("max_unpool3d", dtypes=FLOATS)
+def max_unpool3d(x: Array, indices: Array, size: list[int], stride: list[int], padding: list[int]) -> Array:
+    require(len(stride) == len(padding) == 3 and min(stride) > 0)
+    return _unpool(x, indices, size, 3)
+
+
+def _declare(rank: int) -> None:
+    @op(f"max_pool{rank}d_with_indices", dtypes=NUMERIC)
+    def max_pool(x: Array, *options: Any) -> tuple[Array, Array]:
+        return _pool(x, sliding(x, rank, *options))
+
+    @op(f"max_pool{rank}d_with_indices_backward", dtypes=FLOATS)
+    def max_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
+        return _gradient(grad, x, options[-1], sliding(x, rank, *options[:-1]))
+
+    @op(f"adaptive_max_pool{rank}d", dtypes=FLOATS)
+    def adaptive_max_pool(x: Array, size: list[int]) -> tuple[Array, Array]:
+        return _pool(x, adaptive(x, rank, size), keeps_format=rank == 2)
+
+    @op(f"adaptive_max_pool{rank}d_backward", dtypes=FLOATS)
+    def adaptive_max_pool_backward(grad: Array, x: Array, indices: Array) -> Array:
+        return _gradient(grad, x, indices, adaptive(x, rank, grad.shape[-rank:]), keeps_format=rank == 2)
+
+
+_declare(2)
+_declare(3)

@@ -1,0 +1,80 @@
+"""Where a pool's windows lie, and how its results are laid out."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ...kernel.array import Array
+from ...kernel.declining import require
+from ...kernel.layouts import format_strides, suggested_format
+from ...kernel.plan import empty
+from ...kernel.shapes import Shape, cdiv, per_axis
+from ..resampling.taps import Taps
+
+
+class Windows(NamedTuple):
+    """Along one axis, window `k` goes from `floor(k * step / unit)` to `ceil((k * step + reach) / unit)`.
+
+    Both ends count from the start of the padding.
+    """
+
+    inputs: int
+    outputs: int
+    step: int
+    reach: int
+    unit: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+    @property
+    def most_taps(self) -> int:
+        longest = cdiv(self.reach, self.unit) + bool(self.step % self.unit)
+        return cdiv(min(longest, self.inputs), self.dilation)
+
+    @property
+    def most_covering(self) -> int:
+        """How many windows one input may lie in."""
+        return min(cdiv(self.reach + self.unit - math.gcd(self.step, self.unit), self.step), self.outputs)
+
+
+def sliding(
+    x: Array, rank: int, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int],
+    ceil_mode: bool,
+) -> list[Windows]:  # fmt: skip
+    axes, options = [], [per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation)]
+    for inputs, size, step, pad, spacing in zip(_sizes(x, rank), *options, strict=True):
+        require(min(size, step, spacing) > 0 and 0 <= pad <= size // 2)
+        reach = (size - 1) * spacing + 1
+        outputs = (inputs + 2 * pad - reach + ceil_mode * (step - 1)) // step + 1
+        outputs -= ceil_mode and (outputs - 1) * step >= inputs + pad
+        require(outputs > 0 and max(reach, step) < 2**30)
+        axes.append(Windows(inputs, outputs, step, reach, 1, pad, spacing))
+    return axes
+
+
+def adaptive(x: Array, rank: int, size: Sequence[int]) -> list[Windows]:
+    require(len(size) == rank and min(size) >= 0)
+    require(min(size), "empty tensor")
+    return [
+        Windows(inputs, outputs, inputs, inputs, outputs)
+        for inputs, outputs in zip(_sizes(x, rank), size, strict=True)
+    ]
+
+
+def _sizes(x: Array, rank: int) -> Shape:
+    require(x.ndim in (rank + 1, rank + 2) and 0 not in x.shape[-rank - 1 :])
+    return x.shape[-rank:]
+
+
+def pooled_shape(x: Array, axes: Sequence[Windows | Taps]) -> Shape:
+    return (*x.shape[: -len(axes)], *(axis.outputs for axis in axes))
+
+
+def result_format(x: Array, rank: int, keeps_format: bool) -> torch.memory_format:
+    return suggested_format(x) if keeps_format and x.ndim == rank + 2 else torch.contiguous_format
+
+
+def empty_in(layout: torch.memory_format, shape: Sequence[int], dtype: torch.dtype) -> Array:
+    return empty(shape, dtype, format_strides(shape, layout))

@@ -1,0 +1,133 @@
+"""Which inputs each output along one axis is made of, and with what weights.
+
+These depend only on sizes, so they are worked out once, on the host, with torch's roundings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Real = type[np.float32] | type[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """A sparse matrix with a row for each output. The index -1 fills up short rows."""
+
+    inputs: int
+    indices: NDArray
+    weights: NDArray | None = None  # Without them each output is a copy of its only input.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.indices)
+
+    def transposed(self) -> Taps:
+        """The taps of the gradient."""
+        exists = self.indices >= 0
+        pairs = self.indices[exists] * self.outputs + exists.nonzero()[0]
+        pairs, merged = np.unique(pairs, return_inverse=True)
+        rows, columns = np.divmod(pairs, self.outputs)
+        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        indices = np.full((self.inputs, slots.max(initial=0) + 1), -1)
+        weights = np.zeros(indices.shape)
+        indices[rows, slots] = columns
+        weights[rows, slots] = np.bincount(merged, None if self.weights is None else self.weights[exists])
+        return Taps(self.outputs, indices, weights)
+
+    def interleaved(self, count: int) -> Taps:
+        """For an axis that is merged with the `count` elements inside it."""
+        indices = self.indices[:, None, :]
+        indices = np.where(indices < 0, -1, indices * count + np.arange(count)[:, None])
+        weights = None if self.weights is None else self.weights.repeat(count, 0)
+        return Taps(self.inputs * count, indices.reshape(self.outputs * count, -1), weights)
+
+
+def spans(starts: NDArray, ends: NDArray) -> NDArray:
+    """A row of indices from each start to its end."""
+    indices = starts[:, None] + np.arange((ends - starts).max(initial=1))
+    return np.where(indices < ends[:, None], indices, -1)
+
+
+@dataclass(frozen=True)
+class Resizing:
+    inputs: int
+    outputs: int
+    scale: float | None
+    align_corners: bool
+    real: Real
+
+    @property
+    def step(self) -> np.floating:
+        """From one output to the next, in inputs."""
+        if self.align_corners:
+            return self.real(self.inputs - 1) / self.real(self.outputs - 1) if self.outputs > 1 else self.real(0)
+        return self.real(1 / self.scale) if self.scale else self.real(self.inputs) / self.real(self.outputs)
+
+    def places(self, before: float, after: float = 0) -> NDArray:
+        """`(output + before) * step - after`, rounded once, as by a fused multiply-add."""
+        return ((np.arange(self.outputs) + before) * float(self.step) - after).astype(self.real)
+
+    @property
+    def centres(self) -> NDArray:
+        return self.places(0) if self.align_corners else self.places(0.5, 0.5)
+
+    def split(self, places: NDArray) -> tuple[NDArray, NDArray]:
+        """Columns of the inputs below these places, and of how far above them they lie."""
+        below = np.minimum(np.floor(places), self.inputs - 1)[:, None]
+        return below.astype(np.int64), np.clip(places[:, None] - below, 0, 1).astype(np.float64)
+
+
+def nearest(axis: Resizing, shift: float) -> Taps:
+    places = axis.places(shift).astype(np.float32)
+    return Taps(axis.inputs, axis.split(places)[0])
+
+
+def nearest_by_ranges(axis: Resizing, shift: float) -> Taps:
+    """As the gradient on a GPU has it: each input owns a range of outputs, which rounds differently."""
+    inverse = np.float32(axis.scale) if axis.scale else np.float32(axis.outputs) / np.float32(axis.inputs)
+    firsts = np.ceil((np.arange(axis.inputs + 1) * float(inverse) - shift).astype(np.float32))
+    owners = np.searchsorted(firsts, np.arange(axis.outputs), "right") - 1
+    return Taps(axis.inputs, np.where(owners < axis.inputs, owners, -1)[:, None])
+
+
+def linear(axis: Resizing) -> Taps:
+    below, fraction = axis.split(np.maximum(axis.centres, 0))
+    return Taps(axis.inputs, np.minimum(below + [0, 1], axis.inputs - 1), np.hstack([1 - fraction, fraction]))
+
+
+def cubic(axis: Resizing) -> Taps:
+    (below, fraction), steps = axis.split(axis.centres), np.arange(-1, 3)
+    return Taps(axis.inputs, np.clip(below + steps, 0, axis.inputs - 1), keys(abs(fraction - steps), -0.75))
+
+
+def antialiased(axis: Resizing, shape: Callable[[NDArray], NDArray], radius: int) -> Taps:
+    """When shrinking, the filter is stretched to cover all inputs."""
+    stretch, centres = max(axis.step, axis.real(1)), axis.places(0.5)
+    starts, ends = (
+        ((centres + side * axis.real(radius) * stretch).astype(np.float64) + 0.5).astype(np.int64)
+        for side in (-1, 1)
+    )
+    indices = spans(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
+    distances = abs(indices - centres[:, None] + 0.5) / stretch
+    weights = np.where((indices >= 0) & (distances < radius), shape(distances), 0)
+    totals = weights.sum(1, keepdims=True)
+    return Taps(axis.inputs, indices, weights / np.where(totals, totals, 1))
+
+
+def triangle(distance: NDArray) -> NDArray:
+    return 1 - distance
+
+
+def keys(distance: NDArray, a: float = -0.5) -> NDArray:
+    """Keys' cubic."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
+
+
+def lanczos(distance: NDArray) -> NDArray:
+    return np.sinc(distance) * np.sinc(distance / 3)

@@ -1,0 +1,61 @@
+"""Pools at sizes that cross tiles, with ties and non-finite values."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import check, check_raises, make
+
+layouts = pytest.mark.parametrize(
+    "layout", [torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"]
+)
+
+
+def both_ways(name):
+    return [f"{name}.default", f"{name}_backward.default"]
+
+
+@layouts
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param({"kernel_size": 3, "stride": 2, "padding": 1}, marks=pytest.mark.quick),
+        {"kernel_size": (3, 2), "stride": (1, 3), "padding": 1, "dilation": (3, 2), "ceil_mode": True},
+    ],
+    ids=["resnet", "dilated"],
+)
+def test_max_pool_gives_ties_to_the_first(layout, options):
+    x = make(2, 70, 37, 30, low=0, high=3).floor().to(memory_format=layout)
+    check(F.max_pool2d, x, **options, return_indices=True, served=both_ways("max_pool2d_with_indices"), grad=True)
+
+
+def test_max_pool_of_non_finite_values():
+    x = make(2, 3, 12, 12)
+    x[x < 3], x[x > 8] = -torch.inf, torch.nan
+    check(F.max_pool2d, x, 3, 2, 1, return_indices=True, served="max_pool2d_with_indices.default", exact=True)
+
+
+@pytest.mark.parametrize("size", [(4, 5, 7), (13, 3, 20)], ids=["smaller", "larger"])
+def test_adaptive_windows_of_uneven_lengths(size):
+    x = make(2, 3, 6, 9, 11)
+    check(F.adaptive_max_pool3d, x, size, True, served=both_ways("adaptive_max_pool3d"), grad=True)
+    check(F.adaptive_avg_pool3d, x, size, served=both_ways("_adaptive_avg_pool3d"), grad=True)
+
+
+@layouts
+@pytest.mark.parametrize("options", [{}, {"count_include_pad": False}, {"divisor_override": -5}], ids=str)
+def test_average_pool_at_the_edges(layout, options):
+    x = make(2, 20, 38, 30).to(memory_format=layout)
+    check(F.avg_pool2d, x, (3, 8), 2, 1, True, **options, served=both_ways("avg_pool2d"), grad=True)
+
+
+def test_nan_reaches_only_its_averages():
+    x = make(1, 1, 10, 10)
+    x[0, 0, 0, 0] = torch.nan
+    assert check(F.avg_pool2d, x, 3, 2, 1, served="avg_pool2d.default").isnan().sum() == 1
+
+
+def test_errors():
+    check_raises(F.max_pool2d, make(1, 1, 4, 4), 2, padding=2)
+    check_raises(F.avg_pool2d, make(1, 1, 4, 4), 5)
+    check_raises(F.max_unpool2d, make(1, 1, 2, 2), make.index(4, 1, 1, 2, 2) + 16, 2)
