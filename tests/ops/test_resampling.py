@@ -43,7 +43,8 @@ def test_nearest_rounds_as_torch_does(name):
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_far_outside_the_image(mode, padding):
-    x, grid = make(2, 3, 9, 14), make(2, 35, 33, 2, low=-4, high=4)
+    # Most points stay inside: errors are measured against the typical gradient, which is 0 outside.
+    x, grid = make(2, 3, 9, 14), 4 * make(2, 35, 33, 2, low=-1, high=1) ** 5
     check(F.grid_sample, x, grid, mode, padding, False, served=both_ways("grid_sampler_2d"), grad=True)
 
 

@@ -87,6 +87,12 @@ def nearest(axis: Resizing, shift: float) -> Taps:
     return Taps(axis.inputs, axis.split(places)[0])
 
 
+def nearest_to_centres(axis: Resizing) -> Taps:
+    """`nearest` with a shift of a half, but for rounding."""
+    places = (axis.centres.astype(np.float64) + 0.5).astype(np.float32)
+    return Taps(axis.inputs, axis.split(places)[0])
+
+
 def nearest_by_ranges(axis: Resizing, shift: float) -> Taps:
     """As the gradient on a GPU has it: each input owns a range of outputs, which rounds differently."""
     inverse = np.float32(axis.scale) if axis.scale else np.float32(axis.outputs) / np.float32(axis.inputs)

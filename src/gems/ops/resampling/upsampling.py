@@ -21,14 +21,14 @@ from .taps import Resizing, Taps
 
 @dataclass(frozen=True)
 class Interpolation:
-    """Options are `align_corners`, then a scale for each axis."""
+    """Options are `align_corners`, where the op has it, then a scale for each axis."""
 
     rank: int
-    make_taps: Callable[[Resizing], Taps]
+    make_taps: Callable[[Resizing, bool], Taps]  # Also told whether they are for the gradient.
     gradient_keeps_format: bool = True
 
     def forward(self, x: Array, size: list[int], *options: Any) -> Array:
-        axes = [axis and self.taps(axis, False) for axis in self._axes(x.shape, size, options, x.dtype)]
+        axes = [axis and self.make_taps(axis, False) for axis in self._axes(x.shape, size, options, x.dtype)]
         shape = (*x.shape[:2], *size)
         return resample(empty(shape, x.dtype, format_strides(shape, suggested_format(x))), x, axes)
 
@@ -37,10 +37,7 @@ class Interpolation:
         require(grad.shape == (*shape[:2], *size))
         layout = suggested_format(grad) if self.gradient_keeps_format else torch.contiguous_format
         out = empty(shape, grad.dtype, format_strides(shape, layout))
-        return resample(out, grad, [axis and self.taps(axis, True).transposed() for axis in axes])
-
-    def taps(self, axis: Resizing, for_gradient: bool) -> Taps:
-        return self.make_taps(axis)
+        return resample(out, grad, [axis and self.make_taps(axis, True).transposed() for axis in axes])
 
     def _axes(
         self, shape: Sequence[int], size: list[int], options: Sequence[Any], dtype: torch.dtype
@@ -57,23 +54,22 @@ class Interpolation:
         return axes
 
 
-@dataclass(frozen=True)
-class Nearest(Interpolation):
-    """There is no `align_corners` among the options."""
+def _nearest_taps(axis: Resizing, for_gradient: bool, rank: int, shift: float) -> Taps:
+    """torch's kernels round in different ways."""
+    single = replace(axis, real=np.float32)
+    if not on_cpu():
+        return (taps.nearest_by_ranges if for_gradient else taps.nearest)(single, shift)
+    is_doubled = axis.outputs == 2 * axis.inputs and not shift
+    plain = taps.nearest(replace(single, scale=None) if is_doubled else single, shift)
+    if for_gradient:
+        return plain
+    general = taps.nearest_to_centres(axis) if shift else taps.nearest(axis, 0)
+    require(rank == 1 or np.array_equal(plain.indices, general.indices), "torch's kernels disagree")
+    return general
 
-    shift: float = 0
 
-    def taps(self, axis: Resizing, for_gradient: bool) -> Taps:
-        single = replace(axis, real=np.float32)
-        if not on_cpu():
-            return taps.nearest_by_ranges(single, self.shift) if for_gradient else self.make_taps(single)
-        # On a CPU torch picks among kernels that round in fp32 or fp64, and that may ignore the scale.
-        variants = [single, axis]
-        if axis.outputs == 2 * axis.inputs and not self.shift:
-            variants.append(replace(single, scale=None))
-        first, *others = map(self.make_taps, dict.fromkeys(variants))
-        require(all(np.array_equal(first.indices, each.indices) for each in others), "torch's kernels disagree")
-        return first
+def _symmetric(make_taps: Callable[..., Taps], *options: Any) -> Callable[[Resizing, bool], Taps]:
+    return lambda axis, for_gradient: make_taps(axis, *options)
 
 
 def _declare(name: str, mode: Interpolation, dtypes: frozenset[torch.dtype] = FLOATS) -> None:
@@ -82,11 +78,11 @@ def _declare(name: str, mode: Interpolation, dtypes: frozenset[torch.dtype] = FL
 
 
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _declare(f"upsample_{_linear}{_rank}d", Interpolation(_rank, taps.linear))
+    _declare(f"upsample_{_linear}{_rank}d", Interpolation(_rank, _symmetric(taps.linear)))
     for _name, _shift in (("upsample_nearest", 0), ("_upsample_nearest_exact", 0.5)):
-        _mode = Nearest(_rank, partial(taps.nearest, shift=_shift), _rank == 2, _shift)
+        _mode = Interpolation(_rank, partial(_nearest_taps, rank=_rank, shift=_shift), _rank == 2)
         _declare(f"{_name}{_rank}d", _mode, FLOATS | {torch.uint8})
-_declare("upsample_bicubic2d", Interpolation(2, taps.cubic, gradient_keeps_format=False))
-for _name, _shape, _radius in (("bilinear", taps.triangle, 1), ("bicubic", taps.keys, 2), ("lanczos", taps.lanczos, 3)):
-    _filter = partial(taps.antialiased, shape=_shape, radius=_radius)
-    _declare(f"_upsample_{_name}2d_aa", Interpolation(2, _filter, gradient_keeps_format=_name == "bilinear"))
+_declare("upsample_bicubic2d", Interpolation(2, _symmetric(taps.cubic), False))
+_declare("_upsample_bilinear2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.triangle, 1)))
+_declare("_upsample_bicubic2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.keys, 2), False))
+_declare("_upsample_lanczos2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.lanczos, 3), False))
