@@ -16,6 +16,7 @@ from ..kernel.entry import forget_plans
 
 Call = Callable[[], Any]
 
+_BATCHES = 15
 _MOST_QUEUED_CALLS = 50  # A full launch queue would block the host, and be timed as its work.
 _CYCLES_PER_SECOND = 2e9
 
@@ -53,7 +54,10 @@ def sample(call: Call, device: torch.device, seconds: float) -> Times:
     if device.type == "cpu":
         if first.call > 10 * seconds:  # warming is worth nothing to so long a call
             return first
-        return wall_time(call, device, max(1, int(seconds / wall_time(call, device).call)))
+        # malloc takes a few calls to settle on its blocks, and faults pages in until it has.
+        repeats = max(1, int(seconds / wall_time(call, device).call))
+        batches = min(repeats, _BATCHES)
+        return Times(statistics.median(wall_time(call, device, repeats // batches).call for _ in range(batches)))
     repeats = min(max(3, int(seconds / wall_time(call, device).call)), _MOST_QUEUED_CALLS)
     whole = wall_time(call, device, repeats)
     return Times(whole.call, _device_time(call, device, repeats, whole.host or 0.0), whole.host)

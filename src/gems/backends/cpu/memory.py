@@ -14,6 +14,7 @@ import torch
 from ... import torch_internals
 
 _HUGE_PAGE = 2 << 20
+_ALWAYS_FRESH = 32 << 20  # glibc reuses smaller blocks, and there huge pages were measured to be slower.
 _ffi = cffi.FFI()
 _ffi.cdef("int madvise(uintptr_t, size_t, int);")
 _libc: Any = _ffi.dlopen(None)
@@ -22,7 +23,7 @@ _allocate = torch_internals.allocator("cpu")
 
 def allocator(size: int) -> Callable[..., torch.Tensor]:
     """For tensors of `size` bytes."""
-    if size < 2 * _HUGE_PAGE:
+    if size < _ALWAYS_FRESH:
         return _allocate
 
     def allocate_huge(*layout: Any) -> torch.Tensor:
