@@ -26,7 +26,14 @@ def both_ways(name):
 )
 def test_max_pool_gives_ties_to_the_first(layout, options):
     x = make(2, 70, 37, 30, low=0, high=3).floor().to(memory_format=layout)
-    check(F.max_pool2d, x, **options, return_indices=True, served=both_ways("max_pool2d_with_indices"), grad=True)
+    check(
+        F.max_pool2d,
+        x,
+        **options,
+        return_indices=True,
+        served=both_ways("max_pool2d_with_indices"),
+        grad=True,
+    )
 
 
 def test_max_pool_of_non_finite_values():

@@ -21,7 +21,9 @@ def both_ways(name):
 
 
 @pytest.mark.parametrize("name", MODES)
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"])
+@pytest.mark.parametrize(
+    "layout", [torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"]
+)
 def test_one_axis_shrinks_and_one_grows(name, layout):
     x = make(2, 3, 100, 230).to(memory_format=layout)
     check(F.interpolate, x, (23, 530), **MODES[name], served=both_ways(name), grad=True)
@@ -37,7 +39,13 @@ def test_a_scale_that_is_not_the_ratio_of_sizes():
 def test_nearest_rounds_as_torch_does(name):
     for inputs in (2, 6, 14, 26, 44, 1000):
         for outputs in (3, 22, 41, 46, 74, 82, 97, 3001):
-            check(getattr(torch.ops.aten, name), make(1, 1, inputs), [outputs], served=f"{name}.default", exact=True)
+            check(
+                getattr(torch.ops.aten, name),
+                make(1, 1, inputs),
+                [outputs],
+                served=f"{name}.default",
+                exact=True,
+            )
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])

@@ -45,10 +45,9 @@ def _contract(
         total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=TOTAL)
     if bias_ptr is not None:
         total += widen(tl.load(bias_ptr + matrix * n + columns, in_columns))[None, :]
-    store_tile(
-        out_ptr + part * part_size + matrix * out_stride, total, offsets(rows, m, out_rows, OUT_TURNED), in_rows,
-        offsets(columns, n, out_columns, not OUT_TURNED), in_columns, OUT_TURNED,
-    )  # fmt: skip
+    out_ptr += part * part_size + matrix * out_stride
+    down, across = offsets(rows, m, out_rows, OUT_TURNED), offsets(columns, n, out_columns, not OUT_TURNED)
+    store_tile(out_ptr, total, down, in_rows, across, in_columns, OUT_TURNED)
 
 
 @triton.jit(do_not_specialize=["counts", "k", "part_k"])
@@ -68,10 +67,8 @@ def _contract_side_by_side(
         total += widen(a) * widen(b)[None, :]
     if bias_ptr is not None:
         total += widen(tl.load(bias_ptr + lanes, in_lanes))[None, :]
-    store_tile(
-        out_ptr + part * part_size, total, offsets(rows, m, out_rows, OUT_TURNED), in_rows,
-        offsets(lanes, count, out_matrices, not OUT_TURNED), in_lanes, OUT_TURNED,
-    )  # fmt: skip
+    down, across = offsets(rows, m, out_rows, OUT_TURNED), offsets(lanes, count, out_matrices, not OUT_TURNED)
+    store_tile(out_ptr + part * part_size, total, down, in_rows, across, in_lanes, OUT_TURNED)
 
 
 def precision(dtype: torch.dtype) -> str:

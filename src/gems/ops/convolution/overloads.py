@@ -121,8 +121,8 @@ def convolution_backward(
 
 @op("_conv_depthwise2d", dtypes=FLOATS, out=False)
 def conv_depthwise2d(
-    x: Array, weight: Array, kernel_size: list[int], bias: Array | None, stride: list[int], padding: list[int],
-    dilation: list[int],
+    x: Array, weight: Array, kernel_size: list[int], bias: Array | None, stride: list[int],
+    padding: list[int], dilation: list[int],
 ) -> Array:  # fmt: skip
     require(not on_cpu(), "torch has it only for GPUs")
     require(x.ndim == 4 and weight.shape[1:] == (1, *kernel_size))

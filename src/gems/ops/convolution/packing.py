@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -48,11 +49,12 @@ def rearrange(out: Array, x: Array, frame: Array | None = None, margins: Margins
     order = [*(dim for dim in x.memory_order if dim != x.ndim - 1), x.ndim - 1]
     target, source = (Matrices(bits(each).permute(order).unsqueeze(0), x.ndim - 1) for each in (out, x))
     (_, m, n), out_n = source.shape, out.shape[-1]
-    rows, framing = m, (None,) * 5
+    rows = m
+    framing: tuple[Any, ...] = (None,) * 5
     if frame:
         rows, sizes = math.prod(frame.shape[:-1]), frame.shape[-1 - len(margins) : -1]
         ends = [size - after for size, (_, after) in zip(sizes, margins, strict=True)]
-        framing = (bits(frame), rows, (0, *sizes), [before for before, _ in margins], ends)  # type: ignore[assignment]
+        framing = (bits(frame), rows, (0, *sizes), [before for before, _ in margins], ends)
     config = tiles("rearrange", columns=out_n)
     launch(
         _rearrange, cdiv(rows, config["ROWS"]) * cdiv(out_n, config["COLUMNS"]),
@@ -63,7 +65,7 @@ def rearrange(out: Array, x: Array, frame: Array | None = None, margins: Margins
 
 
 def packed(x: Array, margins: Margins = (), multiple: int = 1) -> Array:
-    """`x`, contiguous, with margins on the dimensions before the last, and the last rounded up to `multiple`."""
+    """Contiguous, with margins on the dimensions before the last, which is rounded up to `multiple`."""
     first, channels = x.ndim - 1 - len(margins), cdiv(x.shape[-1], multiple) * multiple
     sizes = [size + sum(margin) for size, margin in zip(x.shape[first:-1], margins, strict=True)]
     shape = (*x.shape[:first], *sizes, channels)

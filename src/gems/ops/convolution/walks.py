@@ -9,7 +9,7 @@ from ...kernel.array import Array
 
 @dataclass(frozen=True)
 class Walk:
-    """The `j`th of `outputs` meets, through the `t`th of `taps`, the input `first + j * step + t * dilation`."""
+    """`outputs[j]` meets, through `taps[t]`, the input `first + j * step + t * dilation`."""
 
     outputs: range
     taps: range

@@ -21,9 +21,10 @@ _UNSPECIALISED = ["m", "sizes", "counts", "windows", "turns", "turn_count"]
 
 
 @triton.jit
-def _locate(m, n, pixels, others, PLANAR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr):
-    """A tile of the result: its offsets, mask and pixels. Then, in an image of `others` pixels,
-    the offsets of its planes and the step between pixels."""
+def _locate(
+    m, n, pixels, others, PLANAR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr
+):
+    """A tile's offsets, mask and pixels, and its planes and pixel step in an image of `others` pixels."""
     row_tile, column_tile = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(n, COLUMNS)))
     rows = (row_tile * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (column_tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]

@@ -74,19 +74,20 @@ def _unpool(x: Array, indices: Array, size: list[int], rank: int) -> Array:
     return out
 
 
-@op("max_unpool2d", dtypes=FLOATS)
+# In the `out=` forms that are left out here and below, torch changes the strides of `out`.
+@op("max_unpool2d", dtypes=FLOATS, out=False)
 def max_unpool2d(x: Array, indices: Array, size: list[int]) -> Array:
     return _unpool(x, indices, size, 2)
 
 
-@op("max_unpool3d", dtypes=FLOATS)
+@op("max_unpool3d", dtypes=FLOATS, out=False)
 def max_unpool3d(x: Array, indices: Array, size: list[int], stride: list[int], padding: list[int]) -> Array:
     require(len(stride) == len(padding) == 3 and min(stride) > 0)
     return _unpool(x, indices, size, 3)
 
 
 def _declare(rank: int) -> None:
-    @op(f"max_pool{rank}d_with_indices", dtypes=NUMERIC)
+    @op(f"max_pool{rank}d_with_indices", dtypes=NUMERIC, out=rank == 2)
     def max_pool(x: Array, *options: Any) -> tuple[Array, Array]:
         return _pool(x, sliding(x, rank, *options))
 

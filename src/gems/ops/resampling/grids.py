@@ -39,7 +39,15 @@ def _folded(place, size, PADDING: tl.constexpr, ALIGNED: tl.constexpr):
 
 
 @triton.jit
-def _tap(point, tap, size, SIDE: tl.constexpr, PADDING: tl.constexpr, ALIGNED: tl.constexpr, SPREADS_NAN: tl.constexpr):
+def _tap(
+    point,
+    tap,
+    size,
+    SIDE: tl.constexpr,
+    PADDING: tl.constexpr,
+    ALIGNED: tl.constexpr,
+    SPREADS_NAN: tl.constexpr,
+):
     """Along one axis: the tap's index or -1, its weight, and the weight's slope against `point`."""
     size = size.to(point.dtype)
     gain = (size - 1 if ALIGNED else size) * 0.5
@@ -65,10 +73,25 @@ def _tap(point, tap, size, SIDE: tl.constexpr, PADDING: tl.constexpr, ALIGNED: t
 
 
 @triton.jit
-def _taps(x, y, tap, width, height, SIDE: tl.constexpr, PADDING: tl.constexpr, ALIGNED: tl.constexpr, SPREADS_NAN: tl.constexpr):
+def _taps(
+    x,
+    y,
+    tap,
+    width,
+    height,
+    SIDE: tl.constexpr,
+    PADDING: tl.constexpr,
+    ALIGNED: tl.constexpr,
+    SPREADS_NAN: tl.constexpr,
+):
     column, across, x_slope = _tap(x, tap % SIDE, width, SIDE, PADDING, ALIGNED, SPREADS_NAN)
     row, down, y_slope = _tap(y, tap // SIDE, height, SIDE, PADDING, ALIGNED, SPREADS_NAN)
-    return tl.where((row < 0) | (column < 0), -1, row * width + column), across * down, x_slope * down, y_slope * across
+    return (
+        tl.where((row < 0) | (column < 0), -1, row * width + column),
+        across * down,
+        x_slope * down,
+        y_slope * across,
+    )
 
 
 @triton.jit
@@ -94,7 +117,9 @@ def _product(grad, weight):
 
 def _tables(x: Array, grid: Array, mode: int, padding: int, align_corners: bool, count: int) -> list[Array]:
     """The first `count` of indices, weights and both slopes, each as (image, 1, tap, row, column)."""
-    require(x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3], grid.dtype) == (x.shape[0], 2, x.dtype))
+    require(
+        x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3], grid.dtype) == (x.shape[0], 2, x.dtype)
+    )
     require(mode in _SIDES and padding in _PADDINGS)
     require(x.numel and grid.numel, "empty tensor")
     side = _SIDES[mode]

@@ -52,10 +52,14 @@ def _resample(
     total = _term(x_ptr, indices_ptr, weights_ptr, entry, exists, step, active, HAS_GAPS)
     if UNROLLED:
         for tap in tl.static_range(1, UNROLLED):
-            total += _term(x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS)
+            total += _term(
+                x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS
+            )
     else:
         for tap in range(1, taps):
-            total += _term(x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS)
+            total += _term(
+                x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS
+            )
     store(out_ptr + rows * n + columns, total, active)
 
 
@@ -63,7 +67,9 @@ def resample(out: Array, x: Array, axes: Sequence[Taps | None]) -> Array:
     """`axes` are the last dimensions; None leaves one as it is. `out` is dense, and is returned."""
     order = out.memory_order
     passes = {order.index(dim): taps for dim, taps in enumerate(axes, x.ndim - len(axes)) if taps}
-    if not passes or not out.numel:
+    if not out.numel:
+        return out
+    if not passes:
         return copy(out, x)
     last = max(passes)
     # The innermost axis needs gathers, so its turn comes when the image is smallest.

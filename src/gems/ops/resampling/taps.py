@@ -65,7 +65,9 @@ class Resizing:
     def step(self) -> np.floating:
         """From one output to the next, in inputs."""
         if self.align_corners:
-            return self.real(self.inputs - 1) / self.real(self.outputs - 1) if self.outputs > 1 else self.real(0)
+            return (
+                self.real(self.inputs - 1) / self.real(self.outputs - 1) if self.outputs > 1 else self.real(0)
+            )
         return self.real(1 / self.scale) if self.scale else self.real(self.inputs) / self.real(self.outputs)
 
     def places(self, before: float, after: float = 0) -> NDArray:
