@@ -149,3 +149,7 @@ def test_searches_with_ties_and_nan(right):
 def test_distinct_values(function, served):
     for x in (make.index(3, 70, 90).t(), tensor([2, 2, NAN, 0.0, -0.0, INF, INF]), make(0, 3), make(1)):
         check(function, x, return_inverse=True, return_counts=True, served=served)
+
+
+def test_sort_of_integers_whose_upper_bytes_agree():
+    check_sort(make.index(1000, 2, 700))

@@ -7,6 +7,7 @@ from ...kernel.array import Array
 from ...kernel.launch import launch, tiles
 from ...kernel.plan import empty
 from ...kernel.shapes import cdiv
+from .network import merge_bitonic
 from .words import padded
 
 
@@ -38,7 +39,7 @@ def _merge_at_once(out_ptr, left_ptr, left_size, right_ptr, right_size, BLOCK: t
     lane = tl.arange(0, BLOCK)
     is_left, is_right = lane < left_size, BLOCK - 1 - lane < right_size
     left, right = tl.load(left_ptr + lane, is_left), tl.load(right_ptr + (BLOCK - 1 - lane), is_right)
-    words = tl.bitonic_merge(tl.where(is_left, left, padded(right, is_right)))
+    words = merge_bitonic(tl.where(is_left, left, padded(right, is_right)), BLOCK.value.bit_length() - 1)
     tl.store(out_ptr + lane, words, lane < left_size + right_size)
 
 

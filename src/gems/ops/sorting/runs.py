@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from .words import key_of, padded, unpack, word_at
+from .network import sort_bitonic
+from .words import padded, unpack, word_at
 
 DIGITS = tl.constexpr(256)
 
@@ -18,7 +19,9 @@ def by_network(
     row = (program // runs * ROWS + tl.arange(0, ROWS))[:, None]
     column = (program % runs * RUN + tl.arange(0, RUN))[None, :]
     exists = (row < rows) & (column < size)
-    words = tl.sort(padded(word_at(x_ptr + row * size, column, flip, exists, WORD), exists))
+    words = sort_bitonic(
+        padded(word_at(x_ptr + row * size, column, flip, exists, WORD), exists), RUN.value.bit_length() - 1
+    )
 
     is_kept = (row < rows) & (column < kept)
     results = (words,) if len(outputs) == 1 else unpack(words, row * size, x_ptr, is_kept)
@@ -36,12 +39,10 @@ def by_comparing_all(
     exists = column < size
     for row in range(first, tl.minimum(first + ROWS, rows)):
         row_ptr = x_ptr + row * size
-        keys = key_of(tl.load(row_ptr + column, exists), flip).to(tl.int32)
-        places = tl.zeros((RUN,), tl.int32)
-        for other in range(size):
-            key = key_of(tl.load(row_ptr + other), flip).to(tl.int32)
-            places += ((key < keys) | (key == keys) & (other < column)).to(tl.int32)
         words = word_at(row_ptr, column, flip, exists, words_ptr.dtype.element_ty)
+        places = tl.zeros_like(words)
+        for other in range(size):
+            places += (word_at(row_ptr, other, flip, None, words.dtype) < words).to(words.dtype)
         tl.store(words_ptr + row * size + places, words, exists)
 
 
@@ -56,13 +57,18 @@ def _distribute(source_ptr, target_ptr, counts_ptr, length, PLACE: tl.constexpr,
     """Orders the words by one digit, stably. Each count becomes the place of the next word with its digit."""
     cursors_ptr = counts_ptr + PLACE * DIGITS
     counts = tl.load(cursors_ptr + tl.arange(0, DIGITS))
-    tl.store(cursors_ptr + tl.arange(0, DIGITS), tl.cumsum(counts) - counts)
-    for k in range(length):
-        word = tl.load(source_ptr + k)
-        cursor_ptr = cursors_ptr + _digit(word, PLACE, PLACES)
-        cursor = tl.load(cursor_ptr)
-        tl.store(cursor_ptr, cursor + 1)
-        tl.store(target_ptr + cursor, word)
+    if tl.max(counts) == length:  # As in the upper bytes of small integers.
+        for step in range(0, length, DIGITS):
+            lane = step + tl.arange(0, DIGITS)
+            tl.store(target_ptr + lane, tl.load(source_ptr + lane, lane < length), lane < length)
+    else:
+        tl.store(cursors_ptr + tl.arange(0, DIGITS), tl.cumsum(counts) - counts)
+        for k in range(length):
+            word = tl.load(source_ptr + k)
+            cursor_ptr = cursors_ptr + _digit(word, PLACE, PLACES)
+            cursor = tl.load(cursor_ptr)
+            tl.store(cursor_ptr, cursor + 1)
+            tl.store(target_ptr + cursor, word)
 
 
 @triton.jit
