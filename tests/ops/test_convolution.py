@@ -19,7 +19,7 @@ def channels_last(x):
     ("image", "weight", "options"),
     [
         pytest.param((2, 70, 20, 18), (80, 70, 3, 3), {"padding": 1}, marks=pytest.mark.quick),
-        ((2, 3, 64, 64), (20, 3, 7, 7), {"padding": 3, "stride": 2}),
+        ((2, 3, 64, 64), (40, 3, 7, 7), {"padding": 3, "stride": 2}),
         ((3, 20, 8, 6), (24, 20, 1, 1), {}),
         ((3, 20, 7, 7), (24, 20, 1, 1), {"stride": 2}),
         ((2, 70, 19, 17), (70, 1, 3, 3), {"padding": 1, "groups": 70}),
@@ -39,8 +39,10 @@ def test_convolution(image, weight, options, layout):
     [
         ((2, 6, 9, 8), (6, 5, 4, 3), {"stride": 2, "padding": (1, 3), "output_padding": 1}),
         ((2, 6, 9), (6, 1, 2), {"stride": 5, "dilation": 2, "output_padding": 3, "groups": 6}),
+        ((2, 32, 9, 8), (32, 3, 4, 3), {"stride": 2, "padding": (1, 3), "dilation": (1, 2), "groups": 2}),
+        ((2, 5, 3, 4), (5, 12, 6, 5), {"stride": 6, "output_padding": 2}),
     ],
-    ids=["cropped", "outputs-that-no-tap-reaches"],
+    ids=["cropped", "outputs-that-no-tap-reaches", "few-channels", "many-phases"],
 )
 def test_transposed(image, weight, options):
     bias = make(weight[1] * options.get("groups", 1))

@@ -58,8 +58,8 @@ def rearrange(out: Array, x: Array, frame: Array | None = None, margins: Margins
     config = tiles("rearrange", columns=out_n)
     launch(
         _rearrange, cdiv(rows, config["ROWS"]) * cdiv(out_n, config["COLUMNS"]),
-        target.array, target.rows, target.columns, source.array, source.rows, source.columns, source.is_turned,
-        m, n, out_n, *framing, **config,
+        target.array, target.rows, target.columns, source.array, source.rows, source.columns,
+        source.is_turned, m, n, out_n, *framing, **config,
     )  # fmt: skip
     return out
 

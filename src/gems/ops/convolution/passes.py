@@ -16,6 +16,7 @@ from ..blas.matmul import matmul
 from .contraction import contract, precision
 from .matrices import Matrices
 from .packing import Margins, packed, rearrange
+from .spreading import should_spread, spread
 from .walks import Window, margins_for, patches, picked
 
 # Planes of a multiple of this many pixels can be read where they are, in aligned vectors.
@@ -27,6 +28,15 @@ def convolve(
 ) -> None:
     if all(window.is_point for window in windows) and _mix_channels(out, x, weight, bias):
         return
+    if transposed and should_spread(weight, windows):
+        spread(out, x, weight, bias, windows)
+    else:
+        _walk(out, x, weight, bias, windows, transposed)
+
+
+def _walk(
+    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool
+) -> None:
     rank, is_depthwise = len(windows), _is_depthwise(weight)
     axes = [
         window.transposed_walks(size) if transposed else [window.walk(size)]

@@ -38,7 +38,8 @@ def _locate(
 @triton.jit(do_not_specialize=_UNSPECIALISED)
 def maxima(
     out_ptr, indices_ptr, x_ptr, m, n, pixels, others, sizes, counts, windows, turns, turn_count,
-    LOWEST: tl.constexpr, PLANAR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    LOWEST: tl.constexpr, PLANAR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
     """Of equal values the first wins, and of NaNs the last."""
     offsets, active, pixel, planes, step = _locate(m, n, pixels, others, PLANAR, ROWS, COLUMNS, INDEX)
