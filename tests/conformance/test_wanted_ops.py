@@ -23,8 +23,6 @@ CPU_ONLY = {
 }
 CALLS_TRIED = 3
 
-pytestmark = pytest.mark.xfail(reason="the families are being written")
-
 
 def _unregistered():
     elsewhere = CUDA_ONLY if gems.device().type == "cpu" else CPU_ONLY

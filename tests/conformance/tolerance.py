@@ -101,7 +101,8 @@ def too_far(ours, stock, truth, position, *, ulps=None, elementwise=False):
     scale = centre.abs().nan_to_num(0, 0, 0)
     stock_error = (stock - centre).abs().nan_to_num(0, 0, 0)
     if not elementwise and scale.any():
-        scale = scale + scale[scale > 0].median()
+        # Behind a saturated softmax most gradients are nearly 0, and their median says nothing of the terms.
+        scale = scale + (scale.mean() if truth.gradients else scale[scale > 0].median())
         relative = stock_error / scale
         # Where stock is far off, it took another branch than fp64 did: that is not rounding.
         stock_error = stock_error.maximum(relative.where(relative < info.eps**0.5, 0).max() * scale)
