@@ -28,8 +28,14 @@ def convolve(
 ) -> None:
     if all(window.is_point for window in windows) and _mix_channels(out, x, weight, bias):
         return
+    is_planar = out.shape[-1] > 1 and out.strides[-1] > 1
     if transposed and should_spread(weight, windows):
         spread(out, x, weight, bias, windows)
+    elif transposed and is_planar and any(min(window.stride, window.size) > 1 for window in windows):
+        # Phases interleave in a plane, so that their stores would be scattered.
+        staging = empty(out.shape, out.dtype)
+        _walk(staging, x, weight, bias, windows, transposed)
+        copy(out, staging)
     else:
         _walk(out, x, weight, bias, windows, transposed)
 
