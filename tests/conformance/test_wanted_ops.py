@@ -21,6 +21,8 @@ CPU_ONLY = {
     "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
+# Torch has a kernel for it on Apple GPUs alone, so nothing calls it here, and gems has none either.
+NOT_COVERED = {"max_pool2d_backward.default"}
 CALLS_TRIED = 3
 
 
@@ -47,6 +49,8 @@ def _is_ordinary(case):
 
 @pytest.mark.parametrize("name", _unregistered())
 def test_composite_runs_on_gems(name):
+    if name in NOT_COVERED:
+        pytest.xfail("not covered: torch has no kernel for this device to compare with")
     cases = [case for case in cases_for(name, "quick") if _is_ordinary(case)][-CALLS_TRIED:]
     if not cases:
         pytest.fail("not registered, and there is no sample to show what it calls", pytrace=False)

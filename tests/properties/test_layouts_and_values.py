@@ -13,8 +13,9 @@ from .catalogue import IN_PLACE, OPS
 from .strategies import agree, empty_shapes, examples, shapes, views
 
 DIMS = st.integers(0, 2)
-# The statistics of nothing: gems leaves their values, and torch's warning, to torch.
+# With nothing to compute, gems leaves these ops' special cases and warnings to torch.
 LEFT_TO_TORCH_WHEN_EMPTY = {
+    "convolution.default": "empty tensor",
     "var.correction": "no degrees of freedom",
     "native_layer_norm.default": "empty rows",
 }
