@@ -4,6 +4,7 @@ Each call draws a fresh key from torch's generator, with torch's own kernel. So 
 CUDA graphs work as they do in torch. An element's value depends on the key and its position alone.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -48,10 +49,28 @@ def _unit64(high, low):
     return ((_wide(high, low) >> 11) | 1).to(tl.int64).to(tl.float64) * 2.0**-53
 
 
+@triton.constexpr_function
+def _coefficient(power):
+    return (-1) ** (power // 2) / math.factorial(power)
+
+
+@triton.jit
+def _taylor(square, FIRST: tl.constexpr):
+    """cos(x), or sin(x) / x, to fp32's precision within a quarter turn, where no range needs reducing."""
+    total = tl.full(square.shape, _coefficient(12 + FIRST), square.dtype)
+    for power in tl.static_range(10 + FIRST, -1, -2):
+        total = tl.fma(total, square, tl.full((), _coefficient(power), square.dtype))
+    return total
+
+
 @triton.jit
 def _box_muller(u, v):
-    radius, angle = libdevice.sqrt(-2 * libdevice.log(u)), (v - 0.5) * 6.283185307179586
-    return radius * libdevice.cos(angle), radius * libdevice.sin(angle)
+    radius, half = libdevice.sqrt(-2 * libdevice.log(u)), (v - 0.5) * 3.141592653589793
+    if half.dtype == tl.float64:
+        cosine, sine = libdevice.cos(half), libdevice.sin(half)
+    else:
+        cosine, sine = _taylor(half * half, 0), half * _taylor(half * half, 1)
+    return radius * (cosine * cosine - sine * sine), radius * (2 * sine * cosine)
 
 
 @triton.jit

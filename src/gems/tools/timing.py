@@ -57,7 +57,9 @@ def sample(call: Call, device: torch.device, seconds: float) -> Times:
         # malloc takes a few calls to settle on its blocks, and faults pages in until it has.
         repeats = max(1, int(seconds / wall_time(call, device).call))
         batches = min(repeats, _BATCHES)
-        return Times(statistics.median(wall_time(call, device, repeats // batches).call for _ in range(batches)))
+        return Times(
+            statistics.median(wall_time(call, device, repeats // batches).call for _ in range(batches))
+        )
     repeats = min(max(3, int(seconds / wall_time(call, device).call)), _MOST_QUEUED_CALLS)
     whole = wall_time(call, device, repeats)
     return Times(whole.call, _device_time(call, device, repeats, whole.host or 0.0), whole.host)

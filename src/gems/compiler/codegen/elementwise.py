@@ -15,7 +15,9 @@ INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
 _FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()
 _FUNCTIONS = {
     **{name: name for name in "exp exp2 log log2 sin cos erf sqrt floor ceil fma".split()},
-    "precise_sqrt": "sqrt", "absf": "fabs", "remf": "fmod",
+    "precise_sqrt": "sqrt",
+    "absf": "fabs",
+    "remf": "fmod",
 }
 _PROPAGATE_NAN = 0xFFFF
 _TOWARD_ZERO = 0
@@ -61,7 +63,10 @@ _PLAIN: dict[str, Callable[..., Reg]] = {
     **dict.fromkeys(("subf", "subi"), operator.sub),
     **dict.fromkeys(("mulf", "muli"), operator.mul),
     **dict.fromkeys(("divf", "precise_divf", "approx_divf"), operator.truediv),
-    "negf": operator.neg, "andi": operator.and_, "ori": operator.or_, "xori": operator.xor,
+    "negf": operator.neg,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
     **{f"{op}{sign}i": partial(_divide, sign + op) for op in ("div", "rem") for sign in "su"},
     **{f"{op}{sign}i": _intrinsic(sign + op) for op in ("min", "max") for sign in "su"},
     **{f"{op}f": _intrinsic(op) for op in ("minimum", "maximum", "minnum", "maxnum")},

@@ -5,9 +5,10 @@ from ..schedule import Nest
 from .buffers import Buffer
 from .context import Context
 from .indexing import LANES, Index, each_position, with_coordinate
+from .prefetch import accesses_to_prefetch, prefetch
 from .reductions import AcrossRows, AlongRow
 from .rows import Row
-from .vectors import VectorEvaluator
+from .vectors import OpenEvaluator, VectorEvaluator
 
 _LIGHT, _HEAVY = 12, 80
 
@@ -24,6 +25,7 @@ def vector_width(context: Context, ops: set[Op]) -> int:
 def lower_nest(context: Context, nest: Nest) -> None:
     axis = lane_axis(nest.shape)
     wide = vector_width(context, context.schedule.evaluated_ops(nest.statements))
+    upcoming = accesses_to_prefetch(context, nest)
     with each_position(context.code, nest.shape, skip=[axis]) as outer:
         index = with_coordinate(outer, axis, LANES)
         reductions = {
@@ -33,6 +35,9 @@ def lower_nest(context: Context, nest: Nest) -> None:
         }
 
         def body(vector: VectorEvaluator) -> None:
+            if isinstance(vector, OpenEvaluator):
+                for access in upcoming:
+                    prefetch(vector, access, index)
             for op in nest.statements:
                 if op in reductions:
                     reductions[op].accumulate(vector)
