@@ -61,7 +61,7 @@ def silu_backward(grad, x):
 def _mish_gate(x):
     """tanh(log(1 + e)) is a ratio of polynomials in e; beyond 40 it is 1."""
     e = libdevice.exp(tl.where(x > 40, 40, x))
-    return e * (e + 2) / (e * (e + 2) + 2), e / (1 + e)
+    return libdevice.div_rn(e * (e + 2), e * (e + 2) + 2), e / (1 + e)
 
 
 @pointwise("mish", SAME_FLOAT)
@@ -104,8 +104,13 @@ def celu(x: Array, alpha: Parameter) -> Expression:
 
 @triton.jit
 def _elu_backward(grad, x, alpha, scale, input_scale, IS_RESULT: tl.constexpr, ON_CPU: tl.constexpr):
-    curve = x + alpha * scale if IS_RESULT else alpha * scale * libdevice.exp(x * input_scale)
-    return tl.where(or_nan(x <= 0, x, ON_CPU), grad * input_scale * curve, grad * scale)
+    if IS_RESULT:
+        curved = grad * input_scale * (x + alpha * scale)
+    elif ON_CPU:
+        curved = grad * input_scale * (alpha * scale * libdevice.exp(x * input_scale))
+    else:
+        curved = grad * input_scale * (alpha * scale) * libdevice.exp(x * input_scale)
+    return tl.where(or_nan(x <= 0, x, ON_CPU), curved, grad * scale)
 
 
 @pointwise("elu_backward", FLOAT_ONLY)

@@ -72,21 +72,30 @@ def mul(x, y):
     return x * y
 
 
+@triton.jit
+def _addcmul(x, y, z, value, ON_CPU: tl.constexpr):
+    """On a GPU torch applies `value` last, here and in `addcdiv`, so other operands overflow."""
+    if ON_CPU:
+        total = _add_scaled(x, z, value * y)
+    else:
+        total = tl.where(value == 1, _add_scaled(x, z, y), _add_scaled(x, y * z, value))
+    return total
+
+
 @pointwise("addcmul", Rule(NUMERIC))
-@triton.jit
-def addcmul(x, y, z, value):
-    return _add_scaled(x, z, value * y)
+def addcmul(x: Array, y: Array, z: Array, value: Number | float = 1) -> Expression:
+    return Expression(_addcmul, Rule(NUMERIC), [x, y, z], [value, on_cpu()])
 
 
 @triton.jit
-def _addcdiv(x, y, z, value):
-    return x + libdevice.div_rn(value * y, z)
+def _addcdiv(x, y, z, value, ON_CPU: tl.constexpr):
+    return x + libdevice.div_rn(value * y, z) if ON_CPU else _add_scaled(x, libdevice.div_rn(y, z), value)
 
 
 @pointwise("addcdiv", FLOAT_ONLY)
 def addcdiv(x: Array, y: Array, z: Array, value: Number | float = 1) -> Expression:
     require(y.dtype in FLOATS or z.dtype in FLOATS)
-    return Expression(_addcdiv, FLOAT_ONLY, [x, y, z], [value])
+    return Expression(_addcdiv, FLOAT_ONLY, [x, y, z], [value, on_cpu()])
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """Continuous distributions."""
 
+import torch
 import triton
 import triton.language as tl
 
@@ -8,10 +9,9 @@ from ...kernel.array import Array
 from ...kernel.blocks import convert
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, limits
-from ...kernel.elementwise import for_each
 from ...kernel.philox import Generator, normal_noise, sample, uniform_noise
-from ...kernel.plan import empty
-from ...kernel.registry import op
+from ...kernel.plan import empty, later
+from ...kernel.registry import call, op
 from ...kernel.shapes import broadcast_shapes
 
 
@@ -39,19 +39,19 @@ def normal_(out: Array, mean: float, std: float, *, generator: Generator) -> Arr
     return sample(_normal, normal_noise(out.dtype), generator, out, float(mean), float(std))
 
 
-@triton.jit
-def _assert_not_negative(std, active):
-    tl.device_assert((std >= 0) | ~active, "normal expects all elements of std >= 0.0")
+def _require_not_negative(least: torch.Tensor) -> None:
+    """On the host, since torch raises on a GPU too, rather than assert there."""
+    require(least.item() >= 0, "invalid value")
 
 
 @op("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", dtypes=FLOATS)
 def normal(mean: Array | float, std: Array | float, *, generator: Generator) -> Array:
     arrays = [each for each in (mean, std) if isinstance(each, Array)]
     require(arrays[-1].dtype in FLOATS)
-    if isinstance(std, Array):
-        for_each(_assert_not_negative, std.shape, std)
-    else:
+    if not isinstance(std, Array):
         require(std >= 0)
+    elif std.numel:
+        later(_require_not_negative, call("min.default", std))
     out = empty(broadcast_shapes(*(array.shape for array in arrays)), arrays[0].dtype)
     mean, std = (each if isinstance(each, Array) else float(each) for each in (mean, std))
     return sample(_normal, normal_noise(out.dtype), generator, out, mean, std)
