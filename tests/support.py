@@ -17,6 +17,7 @@ __all__ = [
     "Maker",
     "check",
     "check_raises",
+    "fallbacks_of",
     "make",
     "needs",
     "tensor",
@@ -59,6 +60,12 @@ def needs(*names):
     return pytest.mark.skipif(bool(missing), reason=f"torch {torch.__version__} lacks {missing}")
 
 
+def fallbacks_of(calls):
+    """Those that `gems.record()` counted, less copies to and from the host, which are no kernel's work."""
+    transfers = {(name, "tensors on several devices") for name in ("_to_copy.default", "copy_.default")}
+    return [fallback for fallback in calls.fallbacks if fallback not in transfers]
+
+
 def _run_both(call, gradients=False):
     stock, copy = run(call.copy(), gradients=gradients), call.copy()
     with gems.use_gems(force=True), gems.record() as calls:
@@ -85,7 +92,7 @@ def check(function, /, *args, served, grad=False, exact=False, fallbacks=(), rul
         raise ours.error
     if problem := difference(call, ours, stock, Rules(exact=exact, zero_signs=exact, **rules or {})):
         raise AssertionError(f"{call}: {problem}")
-    if unexpected := [fallback for fallback in calls.fallbacks if not set(fallback) & set(_names(fallbacks))]:
+    if unexpected := [each for each in fallbacks_of(calls) if not set(each) & set(_names(fallbacks))]:
         raise AssertionError(f"{call} fell back: {unexpected}")
     if missing := [name for name in _names(served) if not calls.handled[name]]:
         raise AssertionError(f"{call}: gems served {sorted(calls.handled)}, but not {missing}")

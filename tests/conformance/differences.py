@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+import gems
+
 from .calls import stem
 
 
@@ -17,6 +19,11 @@ class Difference:
     reason: str
     rules: dict = field(default_factory=dict)  # changes to `compare.Rules`; none drops the case
     when: Callable = lambda case: True
+
+
+def _without_total_weight(outcome):
+    outcome.result[1].zero_()
+    return outcome
 
 
 DIFFERENCES = [
@@ -71,6 +78,40 @@ DIFFERENCES = [
     ),
 ]
 
+CUDA_DIFFERENCES = [
+    Difference(
+        "igamma igammac",
+        "For a shape near the largest fp64 stock's series overflows to NaN; gems gives the limit.",
+        when=lambda case: (case.kind, case.dtype) == ("special", torch.float64),
+    ),
+    Difference(
+        "special_hermite_polynomial_h special_hermite_polynomial_he",
+        "Stock casts the degree to int64, which C++ leaves undefined beyond its range. gems follows the CPU.",
+        when=lambda case: bool((torch.as_tensor(case.call.kwargs["n"]).double() >= 2**63).any()),
+    ),
+    Difference(
+        "nll_loss2d_forward.output",
+        "Without a reduction stock leaves `total_weight` unwritten; gems stores 0.",
+        {"normalise": _without_total_weight},
+        lambda case: case.call.kwargs["reduction"] == 0,
+    ),
+    Difference(
+        "median nanmedian",
+        "Stock's kernel refuses more than 25 dimensions; gems has no such limit.",
+        when=lambda case: case.call.kwargs["self"].dim() > 25,
+    ),
+    Difference(
+        "channel_shuffle",
+        "Stock takes a view that a transposed input does not allow, and raises.",
+        when=lambda case: case.kind == "transposed",
+    ),
+    Difference(
+        "_foreach_pow.ScalarAndTensor",
+        "Stock's results are contiguous or like the exponents, depending on whether its fast path applies.",
+        {"strides": False},
+    ),
+]
+
 
 # Stock dies of SIGFPE on the least integer divided by -1.
 DIVIDES = {"div", "floor_divide", "fmod", "gcd", "lcm", "remainder"}
@@ -90,7 +131,7 @@ def is_fatal_to_stock(name, arguments):
 def apply_differences(case, rules):
     """The rules for this case, or None if it cannot be compared."""
     names = {case.call.name, stem(case.call.name)}
-    for difference in DIFFERENCES:
+    for difference in DIFFERENCES + CUDA_DIFFERENCES * (gems.device().type == "cuda"):
         if names & set(difference.ops.split()) and difference.when(case):
             if not difference.rules:
                 return None

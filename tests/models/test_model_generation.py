@@ -6,7 +6,7 @@ import transformers as hf
 
 import gems
 from gems.tools.coverage import measure
-from tests.support import DEVICE
+from tests.support import DEVICE, fallbacks_of
 
 from . import zoo
 
@@ -62,4 +62,4 @@ def test_a_pretrained_model_gives_stocks_greedy_tokens():
     with gems.use_gems(force=True), gems.record() as calls:
         ours = model.generate(**prompt, do_sample=False, max_new_tokens=16)
     assert ours.tolist() == stock.tolist()
-    assert calls.handled["mm.default"] and not calls.fallbacks
+    assert calls.handled["mm.default"] and not fallbacks_of(calls)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import gems
-from tests.support import DEVICE, check, check_raises, make, tensor
+from tests.support import DEVICE, check, check_raises, fallbacks_of, make, tensor
 
 aten = torch.ops.aten
 on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="a bad index ends a GPU's context")
@@ -29,7 +29,7 @@ def same_as_in_order(function, *arguments, served):
         torch.set_num_threads(threads)
     with gems.use_gems(force=True), gems.record() as calls:
         result = function(*arguments)
-    assert calls.handled[served] and not calls.fallbacks
+    assert calls.handled[served] and not fallbacks_of(calls)
     assert torch.equal(result.cpu(), expected)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import special
 
 import gems
-from tests.support import check, tensor
+from tests.support import check, fallbacks_of, tensor
 
 POSITIVE = [1e-9, 0.01, 0.49, 0.9, 1.99, 2.01, 3.7, 9.99, 10.01, 19.9, 20.1, 55.5, 600.0]
 SIGNED = [*POSITIVE, *(-x for x in POSITIVE[1:-1])]
@@ -18,7 +18,7 @@ def assert_accurate(function, exact, points, served, tolerance=1e-13):
     columns = [tensor(column, torch.float64) for column in zip(*points, strict=True)]
     with gems.use_gems(force=True), gems.record() as calls:
         ours = function(*columns).tolist()
-    assert calls.handled[served] and not calls.fallbacks
+    assert calls.handled[served] and not fallbacks_of(calls)
     with mpmath.workdps(40):
         for point, value in zip(points, ours, strict=True):
             wanted = float(exact(*map(mpmath.mpf, point)))

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 import gems
-from tests.support import DEVICE, check_raises, make
+from tests.support import DEVICE, check_raises, fallbacks_of, make
 
 COUNT = 50_001
 UNLIKELY = 1e-4
@@ -15,7 +15,7 @@ def drawn(function, served, seed=0):
     torch.manual_seed(seed)
     with gems.use_gems(force=True), gems.record() as calls:
         result = function()
-    assert calls.handled[served] and not calls.fallbacks
+    assert calls.handled[served] and not fallbacks_of(calls)
     return result
 
 

@@ -16,7 +16,7 @@ def awkward(*shape, dtype):
         info = torch.finfo(dtype)
         special = [
             NAN,
-            -NAN,
+            -NAN if DEVICE.type == "cpu" else NAN,  # See the test of negative NaN.
             INF,
             -INF,
             0.0,
@@ -53,6 +53,14 @@ def check_topk(x, k, largest):
 def test_sort_orders_special_values_stably(dtype):
     for descending in (False, True):
         check_sort(awkward(3, 301, dtype=dtype), descending=descending)
+
+
+def test_negative_nan_sorts_last():
+    """As torch documents. On a GPU its own radix sort puts a NaN with the sign bit first."""
+    x = make(301)
+    x[7] = -NAN
+    _, order = check(torch.sort, x, stable=True, served="sort.stable", rules={"values": False})
+    assert torch.equal(order.cpu(), x.cpu().argsort(stable=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

@@ -7,7 +7,7 @@ import gems
 from tests.conformance.calls import Call
 from tests.conformance.compare import Rules, difference
 from tests.conformance.outcome import run
-from tests.support import DEVICE, make
+from tests.support import DEVICE, fallbacks_of, make
 
 from .catalogue import IN_PLACE, OPS
 
@@ -33,7 +33,7 @@ def test_elements_far_apart(name, memory, mode):
         ours.call = Call(function, (spread.contiguous(), dim))
         ours.result = ours.call.args[0] if ours.result is spread else ours.result
         assert difference(call, ours, run(call.copy()), Rules(strides=False)) is None
-        assert calls.handled[name] and not calls.fallbacks
+        assert calls.handled[name] and not fallbacks_of(calls)
 
 
 @pytest.mark.full
@@ -48,4 +48,4 @@ def test_more_than_two_billion_elements():
         picked = x.index_select(0, torch.tensor([count - 7, count - 1], device=DEVICE))
     assert (total.item(), largest_at.item(), picked.tolist()) == (2 * count + 4, count - 7, [6, 2])
     assert {"fill_.Scalar", "add_.Tensor", "argmax.default", "index_select.default"} <= set(calls.handled)
-    assert not calls.fallbacks
+    assert not fallbacks_of(calls)
