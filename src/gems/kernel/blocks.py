@@ -73,6 +73,28 @@ def read_operand(operand, strides, DTYPE: tl.constexpr, coordinates, active):
     return value
 
 
+@triton.jit
+def read_tile(operand, strides, DTYPE: tl.constexpr, place, active):
+    """`read_operand`, at a `place` of coordinates, the limits of the last two, and the table's `SPREADS`.
+
+    If that is set, an array that is constant along a side of the tile is loaded once and then broadcast.
+    A GPU would lay it out unlike the other operands, and they would meet through shared memory.
+    """
+    at = place[0]
+    LAST: tl.constexpr = len(at) - 1
+    if not place[3] or strides is None:
+        value = read_operand(operand, strides, DTYPE, at, active)
+    elif not isinstance(strides[LAST], tl.tensor) and strides[LAST] == 0:
+        value = read_operand(operand, strides, DTYPE, at[:LAST], at[LAST - 1] < place[1])
+        value = tl.broadcast_to(value, active.shape)
+    elif not isinstance(strides[LAST - 1], tl.tensor) and strides[LAST - 1] == 0:
+        at = at[: LAST - 1] + (tl.zeros((), tl.int32), at[LAST])
+        value = tl.broadcast_to(read_operand(operand, strides, DTYPE, at, at[LAST] < place[2]), active.shape)
+    else:
+        value = read_operand(operand, strides, DTYPE, at, active)
+    return value
+
+
 @tl.core.builtin
 def apply_formula(
     formula, read, operands, strides, types, coordinates, active, _semantic=None, _generator=None

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import apply_formula, offset_of, read_operand, store, unravel
+from .blocks import apply_formula, offset_of, read_tile, store, unravel
 from .launch import launch, tiles
 from .operands import Operands
 from .plan import active
@@ -27,7 +27,7 @@ _LONG_SIDE = 32
 def _elementwise(
     outputs, output_strides, operands, strides, types, sizes, tile_counts,
     FORMULA: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    INDEX: tl.constexpr,
+    INDEX: tl.constexpr, SPREADS: tl.constexpr = False,
 ):  # fmt: skip
     RANK: tl.constexpr = len(sizes)
     if RANK == 1:
@@ -40,7 +40,15 @@ def _elementwise(
         coordinates = tile[: RANK - 2] + (row, column)
         active = (row < sizes[RANK - 2]) & (column < sizes[RANK - 1])
 
-    results = apply_formula(FORMULA, read_operand, operands, strides, types, coordinates, active)
+    results = apply_formula(
+        FORMULA,
+        read_tile,
+        operands,
+        strides,
+        types,
+        (coordinates, sizes[RANK - 2], sizes[RANK - 1], SPREADS),
+        active,
+    )
     for k in tl.static_range(len(outputs)):
         store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import apply_formula, offset_of, read_operand, store, unravel
+from .blocks import apply_formula, offset_of, read_tile, store, unravel
 from .copying import copy
 from .elementwise import elementwise
 from .launch import launch
@@ -34,7 +34,9 @@ def _map_step(
     FORMULA: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
 ):  # fmt: skip
     coordinates, active, _ = locate(tile, step, extent, AXIS, KEPT, REDUCED)
-    results = apply_formula(FORMULA, read_operand, operands, strides, types, coordinates, active)
+    results = apply_formula(
+        FORMULA, read_tile, operands, strides, types, (coordinates, extent[0], extent[1], extent[5]), active
+    )
     for k in tl.static_range(len(outputs)):
         store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
 

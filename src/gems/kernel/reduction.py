@@ -10,7 +10,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from .array import Array, Strides
-from .blocks import apply_formula, convert, read_operand, reduce_with, store, unravel
+from .blocks import apply_formula, convert, read_tile, reduce_with, store, unravel
 from .declining import require
 from .launch import launch
 from .operands import Operands
@@ -98,11 +98,22 @@ def total_of_step(
     coordinates, active, count = locate(tile, step, extent, AXIS, KEPT, REDUCED)
     if FOLD is not None:
         totals = FOLD(
-            *apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active), active,
-            count, AXIS
+            *apply_formula(
+                PREPARE, read_tile, operands, strides, types,
+                (coordinates, extent[0], extent[1], extent[5]), active,
+            ),
+            active, count, AXIS,
         )  # fmt: skip
     else:
-        values = apply_formula(PREPARE, read_operand, operands, strides, types, coordinates, active)
+        values = apply_formula(
+            PREPARE,
+            read_tile,
+            operands,
+            strides,
+            types,
+            (coordinates, extent[0], extent[1], extent[5]),
+            active,
+        )
         totals = as_fields(values, active, identity, fields)
         if not DEFERRED:
             totals = total_along(totals, AXIS, COMBINE, APART)

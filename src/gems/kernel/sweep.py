@@ -62,9 +62,10 @@ class Sweep:
         self.parts = max(cdiv(self.steps, steps_in_part), 1)
         self.grid = self.parts * tile_count
         self.is_deferred = config.pop("DEFERRED", False)
+        spreads = config.pop("SPREADS", False)
         self.arguments = config | {
             "tile_counts": [self.parts, *tile_counts],
-            "extent": (kept[-1], reduced[-1], step_counts, self.steps, steps_in_part),
+            "extent": (kept[-1], reduced[-1], step_counts, self.steps, steps_in_part, spreads),
             "AXIS": int(is_inner), "KEPT": kept_block, "REDUCED": reduced_block,
         }  # fmt: skip
 

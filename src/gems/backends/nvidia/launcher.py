@@ -41,7 +41,8 @@ class DriverLauncher:
 
         scratch = "0"
         if size := kernel.scratch_bytes * math.prod(launch.grid):
-            scratch = f"(scratch := {bind(torch_internals.allocator('cuda'))}(*{bind(((size,), (1,), torch.uint8))})).data_ptr()"
+            allocate, layout = bind(torch_internals.allocator("cuda")), bind(((size,), (1,), torch.uint8))
+            scratch = f"(scratch := {allocate}(*{layout})).data_ptr()"
         # Triton appends two arguments to every kernel: scratch memory, and a profiler's.
         arguments = [*(value.source for value in launch.values), scratch, "0"]
         slots = "".join(_SLOTS.get(value.type, "q") for value in launch.values)
