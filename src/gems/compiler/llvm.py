@@ -58,6 +58,7 @@ def _optimised(text: str, target: Target) -> Any:
     manager = binding.create_new_module_pass_manager()
     manager.add_sroa_pass()
     manager.add_instruction_combine_pass()
+    manager.add_loop_deletion_pass()
     manager.add_simplify_cfg_pass()
     manager.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
     return module

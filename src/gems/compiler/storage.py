@@ -74,6 +74,9 @@ class Storage:
             access is Access.REPEATED or any(o.name in LOOPS for o in self.order.crossed(block, reader))
             for reader, access in readers.items()
         )
+        # A row that a whole tile is combined with is worth widening only once.
+        if op.name == "extf" and Access.REPEATED in readers.values():
+            return True
         return is_evaluated_again and self.costs.from_sources[block] >= _WORTH_STORING
 
     def _may_be_overwritten(self, load: Op) -> bool:

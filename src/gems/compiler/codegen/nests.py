@@ -36,8 +36,8 @@ def lower_nest(context: Context, nest: Nest) -> None:
 
         def body(vector: VectorEvaluator) -> None:
             if isinstance(vector, OpenEvaluator):
-                for access in upcoming:
-                    prefetch(vector, access, index)
+                for access, ahead in upcoming.items():
+                    prefetch(vector, access, ahead, index)
             for op in nest.statements:
                 if op in reductions:
                     reductions[op].accumulate(vector)

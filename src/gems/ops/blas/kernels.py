@@ -105,10 +105,9 @@ def row_product(
     for start in range(first, end, BLOCK_K):
         inner = tl.expand_dims(start + tl.arange(0, BLOCK_K), 1 - K_AXIS)
         a = convert(tl.load(a_ptr + inner * a_strides[2], inner < end, 0), TOTAL)
-        b = tl.load(
-            b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], (inner < end) & (columns_2d < n), 0
-        )
-        products = a * convert(b, TOTAL)
+        active = (inner < end) & (columns_2d < n)
+        b = tl.load(b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], active)
+        products = tl.where(active, a * convert(b, TOTAL), 0)
         total += products if DEFERRED else tl.sum(products, K_AXIS)
     if DEFERRED:
         total = tl.sum(total, K_AXIS)
