@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import check, check_raises, make
+from tests.support import DEVICE, check, check_raises, make
 
 MODES = {
     "upsample_nearest2d": {"mode": "nearest"},
@@ -61,6 +61,11 @@ def test_non_finite_grid(padding):
     grid = make(1, 1, 4, 2, low=-1, high=1)
     grid[0, 0, :, 0] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e20])
     check(F.grid_sample, make(1, 3, 4, 4), grid, "bilinear", padding, False, served="grid_sampler_2d.default")
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="only the CPU's kernels lack half types")
+def test_antialiasing_refuses_half_types():
+    check_raises(F.interpolate, make(1, 1, 4, 4, dtype=torch.bfloat16), 3, mode="bilinear", antialias=True)
 
 
 def test_errors():

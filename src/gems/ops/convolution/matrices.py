@@ -48,7 +48,7 @@ class Matrices:
         if column_strides[-1] == 1 or strides[-1] == 0:
             return False
         is_long = len(sizes) == 1 or sizes[-1] >= _SHORTEST_RUN
-        return strides[-1] * (1 if is_long else _SHORTEST_RUN) < abs(column_strides[-1])
+        return abs(strides[-1]) * (1 if is_long else _SHORTEST_RUN) < abs(column_strides[-1])
 
     @property
     def arguments(self) -> tuple[Array, int, Axis, Axis, bool]:

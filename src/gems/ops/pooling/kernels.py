@@ -43,13 +43,15 @@ def maxima(
 ):  # fmt: skip
     """Of equal values the first wins, and of NaNs the last."""
     offsets, active, pixel, planes, step = _locate(m, n, pixels, others, PLANAR, ROWS, COLUMNS, INDEX)
-    window, corner, lengths = unravel(pixel, counts), tl.zeros_like(pixel), ()
+    window, corner = unravel(pixel, counts), tl.zeros_like(pixel)
+    lengths = ()
     for dim in tl.static_range(len(sizes)):
         stride, reach, unit, padding, dilation = windows[dim]
         start = window[dim] * stride // unit - padding
         start += tl.cdiv(tl.maximum(-start, 0), dilation) * dilation
         end = tl.minimum(tl.cdiv(window[dim] * stride + reach, unit) - padding, sizes[dim])
-        corner, lengths = corner * sizes[dim] + start, lengths + (end - start,)
+        corner = corner * sizes[dim] + start
+        lengths += (end - start,)  # type: ignore[assignment]
 
     best = widen(tl.full((ROWS, COLUMNS), LOWEST, x_ptr.dtype.element_ty))
     winner = tl.zeros((ROWS, COLUMNS), INDEX)
@@ -72,12 +74,14 @@ def gathered_gradient(
 ):  # fmt: skip
     """Each pixel asks the windows around it whether it won there."""
     offsets, active, pixel, planes, step = _locate(m, n, pixels, others, PLANAR, ROWS, COLUMNS, INDEX)
-    place, corner, lengths = unravel(pixel, sizes), tl.zeros_like(pixel), ()
+    place, corner = unravel(pixel, sizes), tl.zeros_like(pixel)
+    lengths = ()
     for dim in tl.static_range(len(sizes)):
         stride, reach, unit, padding, _ = windows[dim]
         first = tl.maximum((place[dim] + padding) * unit - reach + stride, 0) // stride
         end = tl.minimum(tl.cdiv((place[dim] + padding + 1) * unit, stride), counts[dim])
-        corner, lengths = corner * counts[dim] + first, lengths + (end - first,)
+        corner = corner * counts[dim] + first
+        lengths += (end - first,)  # type: ignore[assignment]
 
     total = widen(tl.zeros((ROWS, COLUMNS), grad_ptr.dtype.element_ty))
     for turn in range(turn_count):

@@ -10,7 +10,7 @@ import torch
 
 from ...kernel.array import Array
 from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
+from ...kernel.dtypes import FLOATS, HALVES
 from ...kernel.layouts import format_strides, suggested_format
 from ...kernel.plan import empty, on_cpu
 from ...kernel.registry import op
@@ -26,9 +26,13 @@ class Interpolation:
     rank: int
     make_taps: Callable[[Resizing, bool], Taps]  # Also told whether they are for the gradient.
     gradient_keeps_format: bool = True
+    has_halves_on_cpu: bool = True
 
     def forward(self, x: Array, size: list[int], *options: Any) -> Array:
-        axes = [axis and self.make_taps(axis, False) for axis in self._axes(x.shape, size, options, x.dtype)]
+        axes = [
+            self.make_taps(axis, False) if axis else None
+            for axis in self._axes(x.shape, size, options, x.dtype)
+        ]
         shape = (*x.shape[:2], *size)
         return resample(empty(shape, x.dtype, format_strides(shape, suggested_format(x))), x, axes)
 
@@ -37,12 +41,15 @@ class Interpolation:
         require(grad.shape == (*shape[:2], *size))
         layout = suggested_format(grad) if self.gradient_keeps_format else torch.contiguous_format
         out = empty(shape, grad.dtype, format_strides(shape, layout))
-        return resample(out, grad, [axis and self.make_taps(axis, True).transposed() for axis in axes])
+        return resample(
+            out, grad, [self.make_taps(axis, True).transposed() if axis else None for axis in axes]
+        )
 
     def _axes(
         self, shape: Sequence[int], size: list[int], options: Sequence[Any], dtype: torch.dtype
     ) -> list[Resizing | None]:
         require(len(size) == self.rank == len(shape) - 2 and min(*shape[1:], *size) > 0)
+        require(self.has_halves_on_cpu or not (on_cpu() and dtype in HALVES))
         real = np.float64 if dtype == torch.float64 else np.float32
         align_corners, axes = len(options) > self.rank and options[0], []
         for inputs, outputs, scale in zip(shape[2:], size, options[-self.rank :], strict=True):
@@ -72,6 +79,11 @@ def _symmetric(make_taps: Callable[..., Taps], *options: Any) -> Callable[[Resiz
     return lambda axis, for_gradient: make_taps(axis, *options)
 
 
+def _antialiased(shape: Callable[..., Any], radius: int, gradient_keeps_format: bool) -> Interpolation:
+    make_taps = _symmetric(taps.antialiased, shape, radius)
+    return Interpolation(2, make_taps, gradient_keeps_format, has_halves_on_cpu=False)
+
+
 def _declare(name: str, mode: Interpolation, dtypes: frozenset[torch.dtype] = FLOATS) -> None:
     op(name, dtypes=dtypes)(mode.forward)
     op(f"{name}_backward", dtypes=FLOATS)(mode.backward)
@@ -83,6 +95,6 @@ for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
         _mode = Interpolation(_rank, partial(_nearest_taps, rank=_rank, shift=_shift), _rank == 2)
         _declare(f"{_name}{_rank}d", _mode, FLOATS | {torch.uint8})
 _declare("upsample_bicubic2d", Interpolation(2, _symmetric(taps.cubic), False))
-_declare("_upsample_bilinear2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.triangle, 1)))
-_declare("_upsample_bicubic2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.keys, 2), False))
-_declare("_upsample_lanczos2d_aa", Interpolation(2, _symmetric(taps.antialiased, taps.lanczos, 3), False))
+_declare("_upsample_bilinear2d_aa", _antialiased(taps.triangle, 1, True))
+_declare("_upsample_bicubic2d_aa", _antialiased(taps.keys, 2, False))
+_declare("_upsample_lanczos2d_aa", _antialiased(taps.lanczos, 3, False))
