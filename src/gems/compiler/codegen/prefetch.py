@@ -1,0 +1,58 @@
+"""Keeps memory busy while a kernel computes.
+
+Of several passes over one row, only the first reads from memory and only the last writes. So the costliest
+fetches the lines that a later one will store to, and those just after the row, where the next program
+usually reads. A lone reducing pass fetches a page ahead, because the CPU's own prefetcher stops at each.
+"""
+
+from ..ir import Op, lane_axis
+from ..schedule import Nest
+from .buffers import CACHE_LINE
+from .context import Context
+from .indexing import Index
+from .vectors import OpenEvaluator
+
+_PAGE = 4096
+_READ_DATA_INTO_L2 = (0, 2, 1)
+
+
+def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
+    """Each with how many bytes ahead."""
+    schedule, storage = context.schedule, context.storage
+    steps = schedule.steps[storage.order.region_of[nest.statements[0]]]
+    passes = [step for step in steps if isinstance(step, Nest) and step.shape == nest.shape]
+
+    def accesses(kind: str, among: list[Nest]) -> list[Op]:
+        ops = schedule.evaluated_ops([op for each in among for op in each.statements])
+        found = (op for op in ops if op.name == kind and _is_addressable(context, op, nest))
+        return sorted(found, key=storage.order.position.__getitem__)
+
+    def cost(each: Nest) -> int:
+        return sum(map(storage.costs.of, schedule.evaluated_ops(each.statements)))
+
+    if len(passes) == 1:
+        axis = lane_axis(nest.shape)
+        reduces = any(op.name == "reduce" and op.attributes["axis"] == axis for op in nest.statements)
+        return dict.fromkeys(accesses("load", passes), _PAGE) if reduces else {}
+    if sum(size > 1 for size in nest.shape) != 1 or nest is not max(passes[1:], key=cost):
+        return {}
+    loads = {op: op.result.numel * op.result.element.size for op in accesses("load", passes[:1])}
+    return loads | dict.fromkeys(accesses("store", passes[passes.index(nest) + 1 :]), 0)
+
+
+def _is_addressable(context: Context, access: Op, nest: Nest) -> bool:
+    """Whether its pointers are a formula of scalars that have been computed by now."""
+    behind = context.schedule.lazy_ops_behind(access.operands[0])
+    sources = {value for op in behind for value in op.operands if value.op not in behind}
+    is_formula = bool(behind) and not any(op.name == "load" for op in behind)
+    return is_formula and access.operands[0].shape == nest.shape and sources <= context.scalars.keys()
+
+
+def prefetch(vector: OpenEvaluator, access: Op, ahead: int, index: Index) -> None:
+    code, pointers = vector.code, vector.even_pointers(access, index)
+    pointee = access.operands[0].element.pointee
+    if pointers and pointee and pointers.step.constant == pointee.size:
+        hints = [code.constant("i32", value) for value in _READ_DATA_INTO_L2]
+        with code.within(vector.section):
+            for line in range(0, vector.lanes * pointee.size, CACHE_LINE):
+                code.call("llvm.prefetch.p0", [vector.first_address(pointers).advanced(ahead + line), *hints])
