@@ -7,7 +7,7 @@ TEST := .venv-test
 .PHONY: demo test lint benchmark clean
 
 demo: $(DEMO)/ready
-	$(DEMO)/bin/python examples/train.py $(ARGS)
+	$(DEMO)/bin/python examples/train.py --force $(ARGS)
 
 test: $(TEST)/ready
 	$(TEST)/bin/python -m pytest -n auto --dist worksteal --mode $(MODE) $(ARGS)

@@ -107,6 +107,8 @@ def main() -> None:
 
     print(f"\n{'final loss':>17}{'median step':>14}{'first step':>14}\n{gems_row}\n{stock_row}")
     print(f"\nIn one step, {calls.summary()}.")
+    if not arguments.force:
+        print("Without --force, ops that gems would not speed up stay with torch.")
 
 
 if __name__ == "__main__":
