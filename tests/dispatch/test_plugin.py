@@ -14,7 +14,7 @@ x = torch.linspace(-3, 3, 1000)
 exact = x.double()
 with gems.use_gems(force=True), gems.record() as calls:
     result, wide = (x + x).cos(), exact + exact
-backend = selection.selected_backend()
+backend, facts = selection.selected_backend(), {"layout": "flat", "itemsize": 4, "elements": 1000}
 print(json.dumps({
     "vendor": gems.vendor(),
     "error": (result - wide.cos()).abs().max().item(),
@@ -22,7 +22,7 @@ print(json.dumps({
     "fallbacks": list(calls.fallbacks),
     "cos": operators_of(backend)["cos.default"].module,
     "cos on arm": operators_of(selection.CPU)["cos.default"].module.split(".")[0],
-    "block": tiles.look_up(backend, "elementwise", {"layout": "flat", "itemsize": 4, "elements": 1000})["BLOCK"],
+    "block": tiles.look_up(backend, "elementwise", facts)["BLOCK"],
 }))
 """
 

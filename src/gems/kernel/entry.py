@@ -85,9 +85,10 @@ def make_entry(
         return function
 
     names: dict[str, Any] = {
-        "name": operator.name, "plans": plans, "prepare": prepare, "fall_back": fall_back, "observers": observers,
-        "Stale": Stale, "Declined": Declined, "KernelAssertionError": KernelAssertionError, "PLAIN": PLAIN_TENSORS,
-        "defaults": operator.defaults, "is_lazy": torch_internals.is_lazy,
+        "name": operator.name, "plans": plans, "prepare": prepare, "fall_back": fall_back,
+        "Stale": Stale, "Declined": Declined, "KernelAssertionError": KernelAssertionError,
+        "observers": observers, "defaults": operator.defaults,
+        "PLAIN": PLAIN_TENSORS, "is_lazy": torch_internals.is_lazy,
         "device_module": torch.get_device_module(backend.device_type),
     }  # fmt: skip
     exec(compile(_source(operator, backend), f"<gems {operator.name}>", "exec"), names)

@@ -31,7 +31,8 @@ def _cuda() -> Any:
 def fail(status: int) -> NoReturn:
     text: Any = _ffi.new("const char **")
     _cuda().cuGetErrorString(status, text)
-    raise RuntimeError(f"CUDA error: {str(_ffi.string(text[0]), 'utf-8') if text[0] else status}")  # type: ignore[call-overload]
+    message: Any = _ffi.string(text[0]) if text[0] else b"%d" % status
+    raise RuntimeError(f"CUDA error: {message.decode()}")
 
 
 def _handle(function: Callable[..., int], *arguments: Any) -> int:
