@@ -86,6 +86,20 @@ def is_transforming() -> bool:
     )
 
 
+def is_watching_ops() -> bool:
+    """Whether a transform, a mode or the profiler would miss an op that goes past the dispatcher."""
+    return is_transforming() or _C._is_torch_function_mode_enabled() or _C._autograd._profiler_enabled()
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
 def receives_lazy_tensors(overload: Overload) -> bool:
     """Whether torch leaves a negative view or a zero tensor for this overload's kernel to resolve."""
     return any(

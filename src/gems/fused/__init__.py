@@ -1,6 +1,34 @@
 """Operators that aten lacks, as `torch.library` custom ops. They need no `gems.enable()`."""
 
+from .adamw import adamw_step
 from .attention import attention
+from .cross_entropy import cross_entropy
+from .gating import gelu_and_mul, silu_and_mul
+from .grouped_matmul import grouped_matmul
+from .linear_cross_entropy import linear_cross_entropy
+from .norms import add_layer_norm, add_rms_norm, rms_norm
 from .paged_attention import paged_attention
+from .paged_cache import write_paged_cache
+from .repetition import repetition_penalty
+from .rotary import rotary_embedding
+from .routing import topk_softmax
+from .sampling import sample_tokens
 
-__all__ = ["attention", "paged_attention"]
+__all__ = [
+    "adamw_step",
+    "add_layer_norm",
+    "add_rms_norm",
+    "attention",
+    "cross_entropy",
+    "gelu_and_mul",
+    "grouped_matmul",
+    "linear_cross_entropy",
+    "paged_attention",
+    "repetition_penalty",
+    "rms_norm",
+    "rotary_embedding",
+    "sample_tokens",
+    "silu_and_mul",
+    "topk_softmax",
+    "write_paged_cache",
+]

@@ -5,22 +5,27 @@ from typing import Any, NoReturn
 
 import torch
 
+from .. import torch_internals
 from ..backends.selection import present_backends
-from ..kernel.dtypes import ALL
+from ..kernel.array import Array
+from ..kernel.declining import require
+from ..kernel.dtypes import ALL, FLOATS, name_of
 from ..kernel.entry import make_entry
+from ..kernel.planning import PLAIN_TENSORS
 from ..kernel.registry import Operator, Planner
-from ..torch_internals import Overload
+from ..torch_internals import Overload, arguments_of, type_of
 
 _library = torch.library.Library("gems", "FRAGMENT")
+_entries: dict[Overload, dict[str, Callable[..., Any]]] = {}  # By device type.
 
 
 def custom_op(
-    schema: str, *, fake: Callable[..., Any], dynamic: Collection[str] = ()
+    schema: str, *, fake: Callable[..., Any], dynamic: Collection[str] = (), invalid: str = "invalid value"
 ) -> Callable[[Planner], Overload]:
     """`fake` returns empty results, for tracing.
 
     There is no stock kernel to fall back on, so the reason that the planner gives to `require` becomes a
-    ValueError.
+    ValueError. `invalid` is the reason for a kernel's failed assertion.
     """
 
     def declare(planner: Planner) -> Overload:
@@ -29,13 +34,61 @@ def custom_op(
         operator = Operator(f"gems.{name}", overload, planner, planner.__module__, ALL, frozenset(dynamic))
 
         def refuse(keyset: Any, reason: str, *values: Any) -> NoReturn:
-            raise ValueError(f"gems.fused.{name}: {reason}")
+            raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")
 
         for backend in present_backends().values():
-            _library.impl(
-                overload, make_entry(operator, backend, refuse), backend.dispatch_key, with_keyset=True
-            )
+            entry = make_entry(operator, backend, refuse)
+            _entries.setdefault(overload, {})[backend.device_type] = entry
+            _library.impl(overload, entry, backend.dispatch_key, with_keyset=True)
         torch.library.register_fake(overload, fake, lib=_library)
         return overload
 
     return declare
+
+
+def with_shortcut(overload: Overload) -> Callable[..., Any]:
+    """Calls the op, past the dispatcher where that would only cost time. Numbers are not converted."""
+    entries = _entries[overload]
+    tensors = [k for k, argument in enumerate(arguments_of(overload)) if "Tensor" in type_of(argument)]
+
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or torch_internals.is_watching_ops():
+            return overload(*arguments)
+        has_gradients = torch.is_grad_enabled()
+        for position in tensors:
+            each = arguments[position]
+            if each is not None and (
+                type(each) not in PLAIN_TENSORS or each.is_neg() or (has_gradients and each.requires_grad)
+            ):
+                return overload(*arguments)
+        entry = entries.get("cpu" if arguments[0].is_cpu else arguments[0].device.type)
+        return entry(None, *arguments) if entry else overload(*arguments)
+
+    return call
+
+
+def without_gradients(overload: Overload) -> None:
+    """For a backward op. Torch would only warn, and take its derivative for zero."""
+
+    def refuse(ctx: Any, *grads: Any) -> NoReturn:
+        raise NotImplementedError(f"{overload.name()} has no derivative, so its op has no second one")
+
+    torch.library.register_autograd(overload, refuse)
+
+
+def require_floats(**arrays: Array | None) -> None:
+    for name, array in arrays.items():
+        if array:
+            require(array.dtype in FLOATS, f"{name} must hold floats, not {name_of(array.dtype)}")
+
+
+def require_indices(**arrays: Array) -> None:
+    for name, array in arrays.items():
+        is_index = array.dtype in (torch.int32, torch.int64)
+        require(is_index, f"{name} must be int32 or int64, not {name_of(array.dtype)}")
+
+
+def require_shape(shape: tuple[int, ...], **arrays: Array | None) -> None:
+    for name, array in arrays.items():
+        if array:
+            require(array.shape == shape, f"{name} must have the shape {shape}, not {array.shape}")

@@ -1,0 +1,97 @@
+"""Gated activations: `activation(gate) * up`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.runtime.jit import JITFunction
+
+from ..kernel.array import Array
+from ..kernel.declining import require
+from ..kernel.elementwise import elementwise
+from ..kernel.plan import empty
+from ..ops.pointwise.activations import silu, silu_backward
+from ..ops.pointwise.gelu import exact_gelu, exact_gelu_backward, tanh_gelu, tanh_gelu_backward
+from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
+
+
+def silu_and_mul(gate: Tensor, up: Tensor | None = None) -> Tensor:
+    """`silu(gate) * up`. Without `up`, the two are the halves of the last dimension of `gate`."""
+    return _silu(gate, up)
+
+
+def gelu_and_mul(gate: Tensor, up: Tensor | None = None, *, approximate: str = "none") -> Tensor:
+    """As `silu_and_mul`, with `F.gelu`."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(
+            f"gems.fused.gelu_and_mul: approximate must be 'none' or 'tanh', not {approximate!r}"
+        )
+    return _tanh_gelu(gate, up) if approximate == "tanh" else _gelu(gate, up)
+
+
+@triton.jit
+def _product(gate, up, ACTIVATION: tl.constexpr):
+    return ACTIVATION(gate) * up
+
+
+@triton.jit
+def _product_gradients(grad, gate, up, ACTIVATION: tl.constexpr, GRADIENT: tl.constexpr):
+    return GRADIENT(grad * up, gate), grad * ACTIVATION(gate)
+
+
+def _halves(gate: Array, up: Array | None) -> tuple[Array, Array]:
+    require_floats(gate=gate)
+    if up:
+        require_shape(gate.shape, up=up)
+        require(up.dtype == gate.dtype, "gate and up must have one dtype")
+        return gate, up
+    require(gate.ndim and gate.shape[-1] % 2 == 0, "without up, the last dimension must be even")
+    half = gate.shape[-1] // 2
+    return gate.narrow(-1, 0, half), gate.narrow(-1, half, half)
+
+
+def _fake(gate: Tensor, up: Tensor | None) -> Tensor:
+    return gate.new_empty((*gate.shape[:-1], gate.shape[-1] // 2) if up is None else gate.shape)
+
+
+def _fake_backward(grad: Tensor, gate: Tensor, up: Tensor | None) -> tuple[Tensor, Tensor]:
+    return gate.new_empty(gate.shape), gate.new_empty(0 if up is None else gate.shape)
+
+
+def _declare(name: str, activation: JITFunction, gradient: JITFunction) -> Callable[..., Tensor]:
+    @custom_op(f"{name}(Tensor gate, Tensor? up) -> Tensor", fake=_fake)
+    def forward(gate: Array, up: Array | None) -> Array:
+        gate, up = _halves(gate, up)
+        out = empty(gate.shape, gate.dtype)
+        elementwise(_product, out, gate, up, activation)
+        return out
+
+    @custom_op(
+        f"{name}_backward(Tensor grad, Tensor gate, Tensor? up) -> (Tensor, Tensor)", fake=_fake_backward
+    )
+    def backward(grad: Array, gate: Array, up: Array | None) -> tuple[Array, Array]:
+        grad_gate, grad_up = empty(gate.shape, gate.dtype), empty(gate.shape if up else [0], gate.dtype)
+        outputs = _halves(grad_gate, up and grad_up)
+        elementwise(_product_gradients, outputs, grad, *_halves(gate, up), activation, gradient)
+        return grad_gate, grad_up
+
+    call_backward = with_shortcut(backward)
+
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        gate, up = ctx.saved_tensors
+        grad_gate, grad_up = call_backward(grad, gate, up)
+        return grad_gate, None if up is None else grad_up
+
+    torch.library.register_autograd(
+        forward, gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+    )
+    without_gradients(backward)
+    return with_shortcut(forward)
+
+
+_silu = _declare("silu_and_mul", silu, silu_backward)
+_gelu = _declare("gelu_and_mul", exact_gelu, exact_gelu_backward)
+_tanh_gelu = _declare("gelu_tanh_and_mul", tanh_gelu, tanh_gelu_backward)

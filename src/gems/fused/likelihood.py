@@ -1,0 +1,99 @@
+"""The steps of a cross entropy, which two ops plan. The classes are the last dimension of the logits."""
+
+import torch
+import triton
+import triton.language as tl
+
+from ..kernel import libdevice
+from ..kernel.array import Array, coordinate, iota
+from ..kernel.blocks import widen
+from ..kernel.combiners import plus
+from ..kernel.declining import require
+from ..kernel.elementwise import elementwise
+from ..kernel.operands import As, Pointer
+from ..kernel.plan import empty
+from ..kernel.reduction import Reduction, reduce
+from ..kernel.statistics import exponentials
+from .declare import require_indices, require_shape
+
+OUT_OF_RANGE = "a target is neither a class nor ignore_index"
+
+
+@triton.jit
+def _peak_and_log_total(peak, total):
+    """One infinite logit makes its row NaN."""
+    return peak, libdevice.log(total + (total - total))
+
+
+@triton.jit
+def _loss(target, peak, log_total, start, logits_ptr, class_stride, classes, ignored, active):
+    counts, is_class = active & (target != ignored), (target >= 0) & (target < classes)
+    tl.device_assert(is_class | ~counts, "target out of bounds")
+    chosen = widen(tl.load(logits_ptr + start + target * class_stride, counts & is_class))
+    return tl.where(counts, log_total - (chosen - peak), 0)
+
+
+@triton.jit
+def _loss_and_count(target, peak, log_total, start, logits_ptr, class_stride, classes, ignored, active):
+    loss = _loss(target, peak, log_total, start, logits_ptr, class_stride, classes, ignored, active)
+    return loss, target != ignored
+
+
+@triton.jit
+def _mean_and_count(loss, count):
+    return libdevice.div_rn(loss, count.to(loss.dtype)), count
+
+
+@triton.jit
+def _gradient(logit, column, target, peak, log_total, grad, count, ignored):
+    slope = tl.exp(logit - peak - log_total)
+    slope = tl.where(column == target.to(column.dtype), slope - 1, slope)
+    if grad is not None:
+        slope *= grad
+    if count is not None:
+        slope *= libdevice.div_rn(1.0, count.to(slope.dtype))
+    return tl.where(target != ignored, slope, 0)
+
+
+def check_targets(target: Array, rows: tuple[int, ...], classes: int, reduction: str) -> None:
+    require(reduction in ("none", "mean", "sum"), f"reduction must be none, mean or sum, not {reduction!r}")
+    require(classes, "there must be a class")
+    require_indices(target=target)
+    require_shape(rows, target=target)
+
+
+def summarize(logits: Array, statistics: Array) -> None:
+    """Stores each row's peak, and the logarithm of its sum of `exp(logit - peak)`, in one read."""
+    results = [statistics.select(0, k) for k in range(2)]
+    reduce(exponentials(statistics.dtype, _peak_and_log_total), results, [logits], [logits.ndim - 1])
+
+
+def store_losses(out: Array, logits: Array, target: Array, statistics: Array, ignored: int) -> None:
+    elementwise(_loss, out, *_loss_operands(logits, target, statistics, ignored))
+
+
+def total_loss(logits: Array, target: Array, statistics: Array, ignored: int, is_mean: bool) -> list[Array]:
+    """The loss, and how many targets count."""
+    results = [empty((), statistics.dtype), empty((), torch.int64)]
+    finish = _mean_and_count if is_mean else None
+    totals = Reduction(plus, [0, 0], [statistics.dtype, torch.int64], _loss_and_count, finish)
+    reduce(totals, results, _loss_operands(logits, target, statistics, ignored), range(target.ndim))
+    return results
+
+
+def store_gradient(
+    out: Array, logits: Array, target: Array, statistics: Array, grad: Array | None, count: Array | None,
+    ignored: int,
+) -> None:  # fmt: skip
+    """That of the losses times `grad / count`. `out` may be `logits`."""
+    by_row = [
+        each and each.unsqueeze(-1) for each in (target, statistics.select(0), statistics.select(0, 1), grad)
+    ]
+    elementwise(_gradient, out, logits, coordinate(logits.shape, -1), *by_row, count, ignored)
+
+
+def _loss_operands(logits: Array, target: Array, statistics: Array, ignored: int) -> list[object]:
+    return [
+        As(target, torch.int64), statistics.select(0), statistics.select(0, 1),
+        iota(target.shape, logits.strides[:-1]), Pointer(logits), logits.strides[-1], logits.shape[-1], ignored,
+    ]  # fmt: skip

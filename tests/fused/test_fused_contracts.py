@@ -1,0 +1,141 @@
+"""Every fused op passes opcheck, compiles whole, and says what is wrong with bad input."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gems import fused
+
+from ..support import DEVICE, make, tensor
+
+
+def rows():
+    return make(3, 7, 200)
+
+
+def cache():
+    return make(6, 4, 3, 16)
+
+
+def labels(last=5):
+    return tensor([1, -100, last])
+
+
+ARGUMENTS = {
+    "rms_norm": lambda: (rows(), make(200)),
+    "add_rms_norm": lambda: (rows(), rows(), make(200)),
+    "add_layer_norm": lambda: (rows(), rows(), make(200), make(200)),
+    "silu_and_mul": lambda: (rows(), rows()),
+    "gelu_and_mul": lambda: (rows(),),
+    "rotary_embedding": lambda: (
+        make(2, 19, 4, 64).transpose(1, 2),
+        make(2, 2, 19, 64),
+        make(19, 64),
+        make(19, 64),
+    ),
+    "cross_entropy": lambda: (make(3, 50), labels()),
+    "linear_cross_entropy": lambda: (make(3, 24), make(301, 24), labels()),
+    "repetition_penalty": lambda: (make(3, 100), make.index(100, 3, 5), 1.3),
+    "topk_softmax": lambda: (make(2, 9, 60), 4),
+    "grouped_matmul": lambda: (make(400, 20), make(2, 30, 20).mT, tensor([3, 390], torch.int32)),
+    "sample_tokens": lambda: (make(4000, 30),),
+    "adamw_step": lambda: (make(9), make(9), make(9), make(9).abs(), 3),
+    "write_paged_cache": lambda: (make(3, 3, 16), make(3, 3, 16), cache(), cache(), labels().int()),
+}
+WITHOUT_GRADIENTS = ("sample_tokens", "adamw_step", "write_paged_cache")
+
+
+def arguments_of(name):
+    torch.manual_seed(0)
+    is_trained = name not in WITHOUT_GRADIENTS
+    return tree_map_only(
+        torch.Tensor, lambda x: x.requires_grad_(is_trained and x.is_floating_point()), ARGUMENTS[name]()
+    )
+
+
+class Spy(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if getattr(function, "namespace", None) == "gems":
+            self.call = function, args
+        return function(*args, **kwargs or {})
+
+
+def test_every_op_is_listed():
+    assert set(fused.__all__) - set(ARGUMENTS) == {"attention", "paged_attention"}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_opcheck(name):
+    arguments = arguments_of(name)
+    with Spy() as spy:
+        getattr(fused, name)(*arguments)
+    torch.library.opcheck(*spy.call)
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_compiles_whole(name):
+    def outcome(function):
+        arguments = arguments_of(name)
+        results = [each for each in tree_leaves(function(*arguments)) if each is not None]
+        if name not in WITHOUT_GRADIENTS:
+            sum(each.square().sum() for each in results).backward()
+        return results, arguments, [each.grad for each in arguments if isinstance(each, torch.Tensor)]
+
+    function = getattr(fused, name)
+    torch.testing.assert_close(
+        outcome(torch.compile(function, fullgraph=True, backend="aot_eager")), outcome(function)
+    )
+
+
+BAD_CALLS = {
+    "weight must have the shape": lambda: fused.rms_norm(rows(), make(100)),
+    "x must hold floats, not int64": lambda: fused.rms_norm(labels()),
+    "residual must have the shape": lambda: fused.add_rms_norm(rows(), make(200)),
+    "float64 does not mix": lambda: fused.add_layer_norm(rows(), rows().double()),
+    "must be even": lambda: fused.silu_and_mul(make(3)),
+    "approximate must be": lambda: fused.gelu_and_mul(rows(), approximate="fast"),
+    "does not fit": lambda: fused.rotary_embedding(rows(), rows(), make(6, 200), make(6, 200)),
+    "target must be int32 or int64": lambda: fused.cross_entropy(make(3, 50), make(3)),
+    "reduction must be": lambda: fused.cross_entropy(make(3, 50), labels(), reduction="max"),
+    "weight must be .classes, features": lambda: fused.linear_cross_entropy(
+        make(3, 24), make(24, 9), labels()
+    ),
+    "penalty must be positive": lambda: fused.repetition_penalty(make(9), labels(), 0),
+    "k must be from 1": lambda: fused.topk_softmax(make(3, 4), 5),
+    "ends must have the shape": lambda: fused.grouped_matmul(make(4, 2), make(2, 2, 2), labels()),
+    "top_p must be from 0 to 1": lambda: fused.sample_tokens(make(4000, 30), top_p=2),
+    "temperature must be": lambda: fused.sample_tokens(make(4000, 30), temperature=-1),
+    "steps count from 1": lambda: fused.adamw_step(make(9), make(9), make(9), make(9), 0),
+    "overlapping output": lambda: fused.adamw_step(make(9), make(9), *[make(9)] * 2, 1),
+    "key must have the shape": lambda: fused.write_paged_cache(rows(), rows(), cache(), cache(), labels()),
+}
+BAD_DATA = {
+    "neither a class": lambda: fused.cross_entropy(make(3, 50), labels(50)),
+    "nor ignore_index": lambda: fused.linear_cross_entropy(make(3, 24), make(301, 24), labels(-1)),
+    "beyond the vocabulary": lambda: fused.repetition_penalty(make(3, 100), make.index(100, 3, 5) + 99, 1.3),
+    "must not decrease": lambda: fused.grouped_matmul(
+        make(400, 20), make(2, 30, 20).mT, tensor([9, 3]).int()
+    ),
+    "holds NaN": lambda: fused.sample_tokens(make(4000, 30).log()),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS | (BAD_DATA if DEVICE.type == "cpu" else {}))
+def test_bad_input(message):
+    with pytest.raises(ValueError, match=f"gems.fused.*{message}"):
+        (BAD_CALLS | BAD_DATA)[message]()
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "silu_and_mul", "cross_entropy", "linear_cross_entropy"])
+def test_a_second_derivative_is_refused(name):
+    arguments = arguments_of(name)
+    loss = getattr(fused, name)(*arguments).square().sum()
+    with pytest.raises(NotImplementedError, match="second"):
+        torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
+
+
+def test_negative_views_and_meta_tensors_go_through_the_dispatcher():
+    negative = torch.complex(rows(), rows()).conj().imag
+    assert torch.equal(fused.rms_norm(negative), fused.rms_norm(negative.resolve_neg()))
+    assert fused.silu_and_mul(torch.empty(3, 8, device="meta")).shape == (3, 4)
