@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .dispatch.recording import record
     from .dispatch.switch import disable, enable, registered_ops, use_gems
     from .kernel import libdevice
+    from .patching import patch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "enable",
     "get_torch_device_ctx",
     "libdevice",
+    "patch",
     "record",
     "registered_ops",
     "use_gems",
@@ -35,6 +37,7 @@ _MODULES = {"libdevice": ".kernel.libdevice", "debug": ".debug", "fused": ".fuse
 _HOMES = {
     **dict.fromkeys(("device", "get_torch_device_ctx", "vendor"), ".backends.selection"),
     **dict.fromkeys(("disable", "enable", "registered_ops", "use_gems"), ".dispatch.switch"),
+    "patch": ".patching",
     "record": ".dispatch.recording",
     "verify": ".debug.verify",
 }

@@ -6,7 +6,7 @@ import pytest
 import gems
 
 PACKAGE = Path(gems.__file__).parent
-LAYERS = ["compiler", "backends", "kernel", "ops", "fused", "dispatch", "debug", "tools"]
+LAYERS = ["compiler", "backends", "kernel", "ops", "fused", "patching", "dispatch", "debug", "tools"]
 
 
 def imported_layers(path):
