@@ -6,9 +6,13 @@ from types import CodeType
 from typing import Any
 
 import torch
+from torch.utils import _python_dispatch, _pytree
 
 Overload = torch._ops.OpOverload
 Argument = torch._C.Argument
+DispatchKey = torch._C.DispatchKey
+DispatchMode = _python_dispatch.TorchDispatchMode
+tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
 _C: Any = torch._C
 _guards, _frames = _C._dynamo.guards, _C._dynamo.eval_frame
@@ -40,6 +44,14 @@ def returns_of(overload: Overload) -> list[Argument]:
     return overload._schema.returns
 
 
+def schema_of(overload: Overload) -> str:
+    return str(overload._schema)
+
+
+def is_mutating(overload: Overload) -> bool:
+    return overload._schema.is_mutable
+
+
 def is_written(argument: Argument) -> bool:
     return argument.alias_info is not None and argument.alias_info.is_write
 
@@ -52,6 +64,10 @@ def type_of(argument: Argument) -> str:
 def is_dispatched(overload: Overload) -> bool:
     """False for TorchScript's operators on numbers and lists, which share aten's names."""
     return bool(_C._dispatch_has_kernel(overload.name()))
+
+
+def dispatch_key_for(device_type: str) -> str:
+    return _C._dispatch_key_for_device(device_type)
 
 
 def has_kernel(overload: Overload, key: str) -> bool:
@@ -69,6 +85,10 @@ def is_composite_implicit(overload: Overload) -> bool:
     return has_kernel(overload, "CompositeImplicitAutograd") and not any(
         has_kernel(overload, key) for key in own_kernels
     )
+
+
+def run_kernel(overload: Overload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
+    return overload._op_dk(key, *args, **kwargs)
 
 
 def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
@@ -113,6 +133,16 @@ def is_lazy(tensor: torch.Tensor) -> bool:
     return tensor.is_neg() or tensor._is_zerotensor()
 
 
+def storage_id(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def keep_busy(device_module: Any, cycles: int) -> None:
+    """Queues a kernel that only spins, if the device has one."""
+    if hasattr(device_module, "_sleep"):
+        device_module._sleep(cycles)
+
+
 def unregister(library: torch.library.Library) -> None:
     library._destroy()
 
@@ -143,6 +173,15 @@ def with_numbers_as_tensors(function: Callable[[], Any]) -> Any:
     """
     with _C._EnableTorchFunction():
         return torch.ops.aten.add.Tensor(_Deferred(function), 0)
+
+
+def takes_numbers_as_tensors(overload: Overload) -> bool:
+    return bool(_C._should_allow_numbers_as_tensors(overload.overloadpacket.__name__))
+
+
+def call_with_numbers(overload: Overload, args: Any, kwargs: Any) -> Any:
+    """Calls an overload that would refuse a Python number in a tensor's place."""
+    return with_numbers_as_tensors(lambda: _C._dispatch_call_boxed(overload._handle, *args, **kwargs))
 
 
 def convolution_libraries() -> tuple[bool, bool]:

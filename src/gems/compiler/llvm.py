@@ -12,6 +12,7 @@ from llvmlite import binding
 from .target import NAMED_TARGETS, Target
 
 VERSION: str = llvmlite.__version__
+LLVM_VERSION = ".".join(map(str, binding.llvm_version_info))
 
 _lock = threading.RLock()
 _linked: list[Any] = []  # Dropping one of these would unload its code.

@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import torch_internals
 from ..backends.backend import Backend
@@ -63,7 +62,7 @@ def verify(
         yield mode.verified
 
 
-class _Verifier(TorchDispatchMode):
+class _Verifier(torch_internals.DispatchMode):
     def __init__(
         self,
         selection: dict[Backend, set[str]],

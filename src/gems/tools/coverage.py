@@ -17,14 +17,12 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import gems
 
-from ..torch_internals import arguments_of, has_kernel, is_dispatched, type_of, with_numbers_as_tensors
+from .. import torch_internals
+from ..torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
+from .inputs import tensors_in
 
 NOT_REGISTERED = "not registered"
 
@@ -75,16 +73,16 @@ def measure() -> Iterator[Coverage]:
         yield coverage
 
 
-class _Counting(TorchDispatchMode):
+class _Counting(torch_internals.DispatchMode):
     def __init__(self, coverage: Coverage, device_type: str) -> None:
         super().__init__()
         self.coverage, self.device_type = coverage, device_type
-        self.device_key = torch._C._dispatch_key_for_device(device_type)
+        self.device_key = torch_internals.dispatch_key_for(device_type)
         self.written: list[set[int]] = []  # for each open composite, the memory that its calls wrote
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        tensors = _tensors((args, kwargs))
+        tensors = tensors_in((args, kwargs))
         devices = [tensor.device for tensor in tensors] + [kwargs.get("device")]
         if self.device_type not in ({device.type for device in devices if device} or {"cpu"}):
             return _call(func, args, kwargs)
@@ -101,7 +99,7 @@ class _Counting(TorchDispatchMode):
         self._note_written(_memory(_outputs(func, args, result)))
         return result
 
-    def _count(self, func: OpOverload, calls: Any) -> None:
+    def _count(self, func: Overload, calls: Any) -> None:
         name = _name(func)
         if calls.fallbacks:
             inner, reason = next((key for key in calls.fallbacks if key[0] == name), min(calls.fallbacks))
@@ -111,15 +109,15 @@ class _Counting(TorchDispatchMode):
         else:
             self.coverage.stock[name, NOT_REGISTERED] += 1
 
-    def _open(self, func: OpOverload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
+    def _open(self, func: Overload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
         self.written.append(set())
         try:
             with self:
-                result = func._op_dk(key, *args, **kwargs)
+                result = torch_internals.run_kernel(func, key, args, kwargs)
         finally:
             written = self.written.pop()
         outputs = _memory(_outputs(func, args, result))
-        passed_through = set() if func._schema.is_mutable else _memory(_tensors((args, kwargs)))
+        passed_through = set() if is_mutating(func) else _memory(tensors_in((args, kwargs)))
         if outputs - written - passed_through and not _does_no_work(func):
             self.coverage.stock[_name(func), NOT_REGISTERED] += 1
         self._note_written(outputs)
@@ -130,19 +128,19 @@ class _Counting(TorchDispatchMode):
             self.written[-1] |= memory
 
 
-def _name(func: OpOverload) -> str:
+def _name(func: Overload) -> str:
     return str(func).removeprefix("aten.")
 
 
 @cache
-def _does_no_work(func: OpOverload) -> bool:
+def _does_no_work(func: Overload) -> bool:
     is_view = func.is_view or torch.Tag.inplace_view in func.tags
     return is_view or func.namespace in ("profiler", "prim") or func.overloadpacket.__name__ in _NO_WORK
 
 
-def _composite_key(func: OpOverload, device_key: str) -> DispatchKey | None:
+def _composite_key(func: Overload, device_key: str) -> DispatchKey | None:
     """Where the op's composite kernel is, unless torch or gems has a kernel for the device."""
-    if not is_dispatched(func) or has_kernel(func, device_key):
+    if not torch_internals.is_dispatched(func) or has_kernel(func, device_key):
         return None
     keys = (
         DispatchKey.CompositeExplicitAutogradNonFunctional,
@@ -152,27 +150,23 @@ def _composite_key(func: OpOverload, device_key: str) -> DispatchKey | None:
     return next((key for key in keys if has_kernel(func, key.name)), None)
 
 
-def _has_refused_number(func: OpOverload, args: Any) -> bool:
+def _has_refused_number(func: Overload, args: Any) -> bool:
     """torch hands a mode the 2 of `x % 2` as a number, and only a few ops will take one back."""
     return any(
         isinstance(value, int | float | complex) and type_of(argument) == "Tensor"
         for value, argument in zip(args, arguments_of(func), strict=False)
-    ) and not torch._C._should_allow_numbers_as_tensors(func.overloadpacket.__name__)
+    ) and not torch_internals.takes_numbers_as_tensors(func)
 
 
-def _call(func: OpOverload, args: Any, kwargs: Any) -> Any:
+def _call(func: Overload, args: Any, kwargs: Any) -> Any:
     if _has_refused_number(func, args):
-        return with_numbers_as_tensors(lambda: torch._C._dispatch_call_boxed(func._handle, *args, **kwargs))
+        return torch_internals.call_with_numbers(func, args, kwargs)
     return func(*args, **kwargs)
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def _outputs(func: OpOverload, args: Any, result: Any) -> list[torch.Tensor]:
+def _outputs(func: Overload, args: Any, result: Any) -> list[torch.Tensor]:
     """An in-place `_foreach` op returns nothing, and writes its first argument."""
-    return _tensors(args[:1] if result is None and func._schema.is_mutable else result)
+    return tensors_in(args[:1] if result is None and is_mutating(func) else result)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -180,4 +174,4 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def _memory(tensors: Iterable[torch.Tensor]) -> set[int]:
-    return {tensor.untyped_storage()._cdata for tensor in tensors if _is_plain(tensor) and tensor.numel()}
+    return {torch_internals.storage_id(tensor) for tensor in tensors if _is_plain(tensor) and tensor.numel()}

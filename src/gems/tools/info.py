@@ -50,16 +50,14 @@ def describe() -> dict[str, str]:
 
 
 def _cpu_compiler() -> dict[str, str]:
-    import llvmlite.binding
-
     from ..compiler import cache, llvm, sleef
     from ..compiler.frontend.install import cpu_compiler
 
     if cpu_compiler() != "gems":
         return {"compiler": cpu_compiler()}
-    target, version = llvm.host_target(), ".".join(map(str, llvmlite.binding.llvm_version_info))
+    target = llvm.host_target()
     return {
-        "compiler": f"gems' CPU back end, on LLVM {version} from llvmlite {llvmlite.__version__}",
+        "compiler": f"gems' CPU back end, on LLVM {llvm.LLVM_VERSION} from llvmlite {llvm.VERSION}",
         "vector width": f"{8 * target.vector_bytes} bits ({target.instruction_set})",
         "SLEEF": {"torch": "torch's", "system": "the system's", "libm": "none; libm"}[sleef.source().name],
         "kernel cache": str(cache.directory()),

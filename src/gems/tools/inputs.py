@@ -7,11 +7,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gems
 
+from ..torch_internals import Overload, arguments_of, is_mutating, schema_of, tree_leaves, tree_map_only
 from .shapes import Shape
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -53,7 +52,7 @@ class Maker:
 
 
 @cache
-def pointwise_overloads() -> dict[str, OpOverload]:
+def pointwise_overloads() -> dict[str, Overload]:
     """The functional pointwise overloads that gems registers, by name: "add.Tensor", "erf.default"."""
     with gems.use_gems(force=True):
         names = gems.registered_ops()
@@ -61,23 +60,23 @@ def pointwise_overloads() -> dict[str, OpOverload]:
     for name in sorted(names):
         packet, _, overload = name.partition(".")
         op = getattr(getattr(torch.ops.aten, packet, None), overload, None)
-        if isinstance(op, OpOverload) and torch.Tag.pointwise in op.tags and not op._schema.is_mutable:
+        if isinstance(op, Overload) and torch.Tag.pointwise in op.tags and not is_mutating(op):
             found[name] = op
     return found
 
 
-def pointwise_overload(name: str) -> OpOverload | None:
+def pointwise_overload(name: str) -> Overload | None:
     """For a bare name, the overload with the most tensor operands."""
     matches = [op for key, op in pointwise_overloads().items() if name in (key.lower(), key.split(".")[0])]
-    return max(matches, key=lambda op: str(op._schema).count("Tensor"), default=None)
+    return max(matches, key=lambda op: schema_of(op).count("Tensor"), default=None)
 
 
-def pointwise_arguments(op: OpOverload, make: Maker, *shape: int) -> list[Any]:
+def pointwise_arguments(op: Overload, make: Maker, *shape: int) -> list[Any]:
     """A value for each positional parameter that has no default, read from the op's schema."""
     scalar = 0.5 if make.dtype.is_floating_point else 2
     plain: dict[str, Any] = {"number": scalar, "float": 0.5, "int": 2, "bool": False}
     arguments: list[Any] = []
-    for parameter in op._schema.arguments:
+    for parameter in arguments_of(op):
         kind = str(parameter.type).removeprefix("Optional[").removesuffix("]")
         if parameter.kwarg_only or (parameter.has_default_value() and parameter.name not in ("min", "max")):
             break

@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 
 from ..kernel.entry import forget_plans
+from ..torch_internals import keep_busy
 
 Call = Callable[[], Any]
 
@@ -72,8 +73,7 @@ def _device_time(call: Call, device: torch.device, repeats: int, host_seconds: f
     head_start = int(_CYCLES_PER_SECOND * min(2 * host_seconds + 50e-6, 2e-3))
     with _without_collections():
         for start, end in events:
-            if hasattr(module, "_sleep"):  # keeps the device busy while the host queues the call
-                module._sleep(head_start)
+            keep_busy(module, head_start)  # while the host queues the call
             evictor.zero_()
             start.record()
             call()
