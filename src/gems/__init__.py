@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import requirements as _requirements  # noqa: F401  First, so that nothing fails less clearly.
 from .backends.vendor import Vendor
 from .compiler.frontend.install import install as _install_cpu_back_end
 from .warning import KernelWarning
