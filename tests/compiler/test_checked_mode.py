@@ -1,5 +1,6 @@
 import inspect
 import re
+import runpy
 
 import pytest
 import torch
@@ -146,6 +147,19 @@ def test_device_assert_is_still_reported():
 @pytest.mark.parametrize("seed", range(25))
 def test_correct_kernels_pass_unchanged(seed):
     try_seed(seed)
+
+
+def test_a_copy_of_a_cached_kernel_names_its_own_file(tmp_path):
+    x, y = normal(70), torch.zeros(60)
+    for path in (tmp_path / "original.py", tmp_path / "moved.py"):
+        path.write_text(f"import triton.language as tl\n{inspect.getsource(copy)}")
+        kernel = triton.jit(runpy.run_path(str(path))["copy"])
+        with pytest.raises(KernelBoundsError, match=path.name):
+            kernel[(2,)](x, y, 70)
+        source = ASTSource(kernel, {"source": "*fp32", "target": "*fp32", "n": "i32"})
+        direct = compile_kernel(source, source.hash())
+        with pytest.raises(KernelBoundsError, match=path.name):
+            direct.launch_checked((2, 1, 1), [x.data_ptr(), y.data_ptr(), 70], [x, y, None])
 
 
 def test_direct_launch_and_no_code_when_off(monkeypatch):

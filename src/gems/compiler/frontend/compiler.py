@@ -14,6 +14,7 @@ CPU_TARGET = GPUTarget("cpu", 0, 1)
 class CPUOptions:
     debug: bool = False
     sanitize_overflow: bool = True
+    source_file: str = ""  # Only a part of the key in Triton's cache.
     # What Triton's front end asks of every back end.
     backend_name: str = "cpu"
     arch: str = "cpu"

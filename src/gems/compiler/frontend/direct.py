@@ -6,6 +6,7 @@ import triton
 from triton._C.libtriton import ir
 from triton.compiler import ASTSource
 
+from .. import checking
 from ..pipeline import build
 from ..runtime import Kernel
 from .compiler import CPU_TARGET, CPUBackend, CPUOptions, generic_text, simplify
@@ -24,4 +25,6 @@ def make_ttir(source: ASTSource) -> str:
 
 def compile_kernel(source: ASTSource, key: str, overlapping: bool = False) -> Kernel:
     """`key` must change with anything in `source` that changes the code."""
+    if checking.is_requested():  # Its faults name files: the kernel's, and those of gems that it calls.
+        key = f"{key} {source.fn.fn.__code__.co_filename} {__file__}"
     return Kernel(build(f"{triton.__version__} {key}", lambda: make_ttir(source), overlapping))

@@ -13,6 +13,8 @@ import torch
 from triton import knobs
 from triton.compiler import CompiledKernel
 
+from .. import checking
+
 _MOST_SHORTCUTS = 16  # To a kernel. They are tried in turn.
 _MOST_GRIDS = 256
 _knobs = knobs.runtime
@@ -45,7 +47,7 @@ def launch(
 ) -> Any:
     """`run` is Triton's own way."""
     if _needs_triton(function):
-        return run(function, *args, grid=grid, warmup=False, **kwargs)
+        return run(function, *args, grid=grid, warmup=False, **kwargs, **_checked_options(function))
     # Shortcuts are kept among Triton's caches, so that whoever clears those drops them.
     caches = function.device_caches["cpu"]
     if not caches[0] or (shortcuts := caches[1].get("shortcuts")) is None:
@@ -53,11 +55,16 @@ def launch(
     for repeat in shortcuts:
         if (compiled := repeat(function, grid, args, kwargs)) is not None:
             return compiled
-    compiled = run(function, *args, grid=grid, warmup=False, **kwargs)
+    compiled = run(function, *args, grid=grid, warmup=False, **kwargs, **_checked_options(function))
     has_room = isinstance(compiled, CompiledKernel) and len(shortcuts) < _MOST_SHORTCUTS
     if has_room and (repeat := _make_shortcut(function, compiled, args, kwargs)):
         shortcuts.append(repeat)
     return compiled
+
+
+def _checked_options(function: Any) -> dict[str, str]:
+    """A fault names its file, and Triton's cache would give a copy of a kernel the original's."""
+    return {"source_file": function.fn.__code__.co_filename} if checking.is_requested() else {}
 
 
 def _needs_triton(function: Any) -> Any:
