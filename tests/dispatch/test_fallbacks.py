@@ -1,5 +1,6 @@
 """Calls that gems cannot serve exactly give torch's result or torch's error."""
 
+import functools
 import gc
 import weakref
 
@@ -61,6 +62,33 @@ def test_out_is_resized_only_when_empty():
     with gems.use_gems(force=True), pytest.warns(UserWarning, match="resized"):
         torch.add(x, x, out=out)
     assert torch.equal(out, x + x)
+
+
+def test_an_empty_out_that_is_also_an_input():
+    check_raises(lambda empty, x: torch.cat([empty, x], out=empty), make(0), make(4))
+
+
+def test_freed_storage():
+    x, weight = make(4, 4), make(4, 4)
+    with gems.use_gems(force=True), pytest.raises(RuntimeError, match="data is not allocated"):
+        x @ weight
+        weight.untyped_storage().resize_(0)
+        x @ weight
+
+
+def test_a_gradient_of_another_dtype():
+    backward = functools.partial(torch.ops.aten.gelu_backward, make(5).double(), make(5), approximate="tanh")
+    assert reasons(backward, "gelu_backward.default") == ["invalid argument"]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated", "error::torch.jit.TracerWarning")
+def test_ops_that_the_jit_tracer_stays_on_for():
+    x = make(3, 4)
+
+    def traced():
+        return torch.jit.trace(lambda x: torch.empty_like(x).copy_(x), x, check_trace=False)(x)
+
+    assert reasons(traced, "copy_.default") == ["tracing"]
 
 
 def test_plans_follow_the_default_dtype():

@@ -1,7 +1,6 @@
 """Turns gems' kernels on and off."""
 
 import os
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from ..backends.backend import Backend
 from ..backends.defaults import rules_for
 from ..backends.selection import backend_for, selected_backend
 from ..kernel.entry import make_entry
+from ..kernel.locks import fork_safe_lock
 from .catalogue import Names, operators_of, select
 from .fallback import stock_fallback
 from .redirecting import register_redirects
@@ -29,7 +29,7 @@ class _Registration(NamedTuple):
     is_forced: bool
 
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _registered: dict[_Registration, torch.library.Library] = {}
 _retired: deque[object] = deque(maxlen=20_000)
 
@@ -98,12 +98,20 @@ def _switch_to(wanted: set[_Registration]) -> None:
         for registration in _registered.keys() - wanted:
             _retire(registration)
         for registration in wanted - _registered.keys():
-            backend, name, _ = registration
-            entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
-            overload = operators_of(backend)[name].overload
-            library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
-            register_redirects(library, backend, name)
-            _registered[registration] = library
+            _register(registration)
+
+
+def _register(registration: _Registration) -> None:
+    backend, name, _ = registration
+    entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
+    overload = operators_of(backend)[name].overload
+    try:
+        library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
+        register_redirects(library, backend, name)
+    except BaseException:  # Such as Ctrl-C: `disable` would not know of this kernel.
+        torch_internals.unregister(library)
+        raise
+    _registered[registration] = library
 
 
 def _retire(registration: _Registration) -> None:

@@ -18,6 +18,7 @@ from ..compiler.errors import KernelAssertionError
 from ..torch_internals import Argument, type_of
 from ..warning import KernelWarning
 from .declining import Declined, decline
+from .locks import is_compiling
 from .plan import Stale
 from .planning import PLAIN_TENSORS, Planning
 from .registry import Operator
@@ -69,6 +70,10 @@ def make_entry(
     _all_plans.append(plans)
 
     def prepare(key: Any, *values: Any) -> Callable[..., Any]:
+        if torch.jit.is_tracing():  # Sizes are then tensors, so no key is ever found again.
+            decline("tracing")
+        if is_compiling.get():
+            decline("called from a signal handler or a finaliser")
         planning = Planning(operator, backend, rules, values)
         try:
             function = planning.function()

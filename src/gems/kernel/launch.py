@@ -12,6 +12,7 @@ from ..backends.tiles import Tiles, look_up
 from .array import Array, Strides
 from .declining import require
 from .dtypes import SIGNATURE_NAMES, TRITON_TYPES
+from .locks import compiling
 from .number import Number
 from .plan import Plan, active, launcher_of, setting
 
@@ -64,7 +65,8 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
         typer.specialises = not parameter.do_not_specialize
         typed.append(_constant(value) if parameter.is_constexpr else typer.type(value, is_stride))
     described = Launch(kernel, (x, y, z), tuple(typed), options, typer.elements)
-    plan.steps.append(launcher_of(plan.backend).statement(described, plan.bind))
+    with compiling():
+        plan.steps.append(launcher_of(plan.backend).statement(described, plan.bind))
 
 
 class _Typer:

@@ -20,6 +20,9 @@ def sized(out: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
     # Resizing may move memory that the inputs share.
     tensor = out.buffer.tensor
     plan.decline_if(f"{tensor}.untyped_storage().nbytes()", "out= of another shape")
+    for other, layout in plan.layouts.items():
+        if other.is_argument and other is not out.buffer and layout.shape == out.shape:
+            plan.decline_if(f"{tensor} is {other.tensor}", "overlapping output")
     plan.guards.append(plan.call(_resize, out, resized.span, resized.shape, tuple(strides)))
     plan.layouts[out.buffer] = resized
     return resized

@@ -110,7 +110,7 @@ class Planning:
         plan = self.plan
         arguments = [buffer for buffer in plan.addressed if buffer.is_argument]
         lines = [*plan.guards, *(f"{each.tensor}_at = {each.tensor}.data_ptr()" for each in arguments)]
-        lines += self._overlap_checks(arguments)
+        lines += self._storage_checks(arguments) + self._overlap_checks(arguments)
         allocator = plan.backend.allocator or (
             lambda size: torch_internals.allocator(plan.backend.device_type)
         )
@@ -124,6 +124,11 @@ class Planning:
                 lines.append(step)
         plan.guards, plan.steps = [], []
         return lines
+
+    def _storage_checks(self, arguments: list[Buffer]) -> list[str]:
+        """A tensor keeps its shape when its storage is freed, as FSDP's parameters do between uses."""
+        addresses = " and ".join(f"{each.tensor}_at" for each in arguments if self.plan.layouts[each].numel)
+        return [f"if not ({addresses}): {self.plan.call(decline, 'freed storage')}"] if addresses else []
 
     def _overlap_checks(self, arguments: list[Buffer]) -> list[str]:
         plan = self.plan

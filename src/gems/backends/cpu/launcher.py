@@ -3,6 +3,7 @@
 from ...compiler.frontend.direct import compile_kernel
 from ...compiler.runtime import Kernel
 from ..launching import Bind, Launch
+from .threads import stop_threads_before_forks
 
 # The compiler judges work by block sizes, of which a small tensor fills only a corner.
 _FEWEST_ELEMENTS_FOR_THREADS = 4096
@@ -11,6 +12,7 @@ _FEWEST_ELEMENTS_FOR_THREADS = 4096
 class NativeLauncher:
     def __init__(self) -> None:
         self.kernels: dict[str, Kernel] = {}
+        stop_threads_before_forks()
 
     def statement(self, launch: Launch, bind: Bind) -> str:
         key = launch.key(uses_alignment=False)

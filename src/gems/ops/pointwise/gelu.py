@@ -8,7 +8,7 @@ import triton.language as tl
 from ...kernel import libdevice
 from ...kernel.array import Array
 from ...kernel.declining import require
-from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, pointwise
+from ...kernel.pointwise import SAME_FLOAT, Expression, pointwise
 from .formulas import ROOT_HALF, logistic
 
 _PEAK_DENSITY = tl.constexpr(1 / math.sqrt(2 * math.pi))
@@ -79,8 +79,8 @@ def gelu(x: Array, approximate: str) -> Expression:
     return Expression(tanh_gelu if approximate == "tanh" else exact_gelu, SAME_FLOAT, [x])
 
 
-@pointwise("gelu_backward", FLOAT_ONLY)
+@pointwise("gelu_backward", SAME_FLOAT)
 def gelu_backward(grad: Array, x: Array, approximate: str) -> Expression:
     require(approximate in ("none", "tanh"))
     formula = tanh_gelu_backward if approximate == "tanh" else exact_gelu_backward
-    return Expression(formula, FLOAT_ONLY, [grad, x])
+    return Expression(formula, SAME_FLOAT, [grad, x])

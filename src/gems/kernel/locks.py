@@ -1,0 +1,29 @@
+"""Keeps threads, forks and signal handlers out of work that is half done."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+
+def fork_safe_lock() -> AbstractContextManager[bool]:
+    """A fork waits for it: the child would inherit it taken, and not the thread that is to release it."""
+    lock = threading.RLock()
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+_compiler_lock = fork_safe_lock()
+is_compiling: ContextVar[bool] = ContextVar("is_compiling", default=False)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Covers the locks that Triton, llvmlite and gems' compiler take on the way."""
+    with _compiler_lock:
+        token = is_compiling.set(True)
+        try:
+            yield
+        finally:
+            is_compiling.reset(token)
