@@ -18,34 +18,39 @@ GPUS = {
 }
 
 
+def compile_for(gpu, launch):
+    """Down to the GPU's binary."""
+    _, target, shared_bytes = GPUS[gpu]
+    _, facts = run_stages(launch.source(uses_alignment=True), target, EXACT | launch.options)
+    name, shared = launch.kernel.__name__, facts["shared"]
+    assert shared <= shared_bytes, f"{name} needs {shared} bytes of shared memory"
+
+
 class CrossCompilingLauncher(NativeLauncher):
-    def __init__(self, target, shared_bytes):
+    def __init__(self, gpu):
         super().__init__()
-        self.target, self.shared_bytes, self.compiled = target, shared_bytes, set()
+        self.gpu, self.compiled = gpu, set()
 
     def statement(self, launch, bind):
         if (key := launch.key(uses_alignment=False)) not in self.compiled:
-            _, facts = run_stages(launch.source(uses_alignment=True), self.target, EXACT | launch.options)
-            shared = facts["shared"]
-            assert shared <= self.shared_bytes, (
-                f"{launch.kernel.__name__} needs {shared} bytes of shared memory"
-            )
+            compile_for(self.gpu, launch)
             self.compiled.add(key)
         return super().statement(launch, bind)
 
 
-def emulating(gpu):
-    vendor, target, shared_bytes = GPUS[gpu]
-    return replace(
-        selection.known_backends()[vendor],
+def install(gpu, launcher=None):
+    """Selects a vendor that has the GPU's tables and limits, and the CPU's tensors."""
+    selection.known_backends()[gpu] = replace(
+        selection.known_backends()[GPUS[gpu][0]],
         name=gpu,
         device_type=CPU.device_type,
         dispatch_key=CPU.dispatch_key,
         is_present=CPU.is_present,
         features=lambda: frozenset({gpu}),
         workers=lambda: 132,
-        launcher=lambda: CrossCompilingLauncher(target, shared_bytes),
+        launcher=lambda: launcher or CrossCompilingLauncher(gpu),
     )
+    os.environ["GEMS_VENDOR"] = gpu
 
 
 def pytest_addoption(parser):
@@ -55,9 +60,3 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if gpu := config.getoption("--emulate"):
         install(gpu)
-
-
-def install(gpu):
-
-    selection.known_backends()[gpu] = emulating(gpu)
-    os.environ["GEMS_VENDOR"] = gpu

@@ -1,0 +1,107 @@
+"""`python -m tests.cross_compile sm_90` compiles gems' kernels down to a GPU's binary, without the GPU.
+
+Every overload is planned with that GPU's tiles. A launch is compiled if it brings a kernel or a formula
+that no earlier one had; of the large calls, every launch is. Results are not computed.
+"""
+
+import argparse
+import re
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import torch
+from triton.runtime.jit import JITFunction
+
+import gems
+from gems.backends.cpu.launcher import NativeLauncher
+from gems.backends.launching import leaves
+from gems.kernel.entry import forget_plans
+from gems.kernel.planning import Planning
+
+from ..emulation import GPUS, compile_for, install
+
+# No GPU's table selects these.
+CPU_KERNELS = {"by_comparing_all", "by_radix"}
+
+
+class Compiler(NativeLauncher):
+    def __init__(self, gpu):
+        super().__init__()
+        self.gpu, self.functions, self.compiled, self.failures = gpu, set(), set(), []
+        self.launches, self.runs, self.takes_all = 0, False, False
+
+    def statement(self, launch, bind):
+        constants = (getattr(leaf, "value", None) for _, leaf in leaves(launch.arguments))
+        functions = {each.fn for each in (launch.kernel, *constants) if isinstance(each, JITFunction)}
+        key = launch.key(uses_alignment=True), repr(launch.options)
+        if key not in self.compiled and (self.takes_all or functions - self.functions):
+            compile_for(self.gpu, launch)
+            self.compiled.add(key)
+            self.functions |= functions
+        self.launches += 1
+        return super().statement(launch, bind) if self.runs else "pass"
+
+    def plan(self, name, calls, only=None):
+        before = self.launches
+        with gems.use_gems(only, force=True), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for call in calls:
+                self._plan(call)
+        self.failures += [str(each.message) for each in caught if each.category is gems.KernelWarning]
+        if self.launches == before:
+            self.failures.append(f"{name} launched no kernel")
+
+    def _plan(self, call):
+        """Only a planner that reads data needs its kernels to run."""
+        with mock.patch.object(Planning, "_run_pending", side_effect=_ReadsData):
+            try:
+                return call()
+            except _ReadsData:
+                self.runs = True
+        forget_plans()
+        try:
+            return call()
+        finally:
+            self.runs = False
+
+
+class _ReadsData(BaseException):
+    pass
+
+
+def kernels_in_source():
+    package = Path(gems.__file__).parent
+    paths = [path for part in ("kernel", "ops", "fused") for path in (package / part).rglob("*.py")]
+    source = "\n".join(path.read_text() for path in paths)
+    return set(re.findall(r"\blaunch\(\s*(\w+),", source)) & set(re.findall(r"def (\w+)\(", source))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gpu", choices=GPUS)
+    compiler = Compiler(parser.parse_args().gpu)
+    torch.set_num_threads(1)
+    install(compiler.gpu, compiler)
+    from . import calls  # Its imports bind to the vendor that is selected.
+
+    compiler.takes_all = True
+    for name, call in calls.LARGE.items():
+        compiler.plan(name, [call])
+    compiler.takes_all = False
+    for overloads, samples in calls.of_aten_ops():
+        compiler.plan(overloads[0], samples, only=overloads)
+    for name, call in calls.of_fused_ops():
+        compiler.plan(name, [call])
+
+    missed = kernels_in_source() - CPU_KERNELS - {function.__name__ for function in compiler.functions}
+    failures = [*compiler.failures, *(f"no call reached the kernel {name}" for name in sorted(missed))]
+    print(*failures, sep="\n")
+    counts = f"{len(compiler.functions)} kernels and formulas in {len(compiler.compiled)} binaries"
+    print(f"{compiler.gpu}: {counts}; {len(failures)} failures")
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+"""The calls whose kernels are compiled."""
+
+import itertools
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from ..conformance.calls import overload
+from ..conformance.cases import Effort, _cases, _works
+from ..conformance.registry import operators
+
+_FEW = Effort(captured=3, written=8, layouts=0, awkward=0, mixed=0, errors=0, gradients=0)
+_DTYPES = (torch.bfloat16, torch.float32, torch.int32, torch.int64, torch.bool)
+
+
+def _blank(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype)
+
+
+def _with_gradients(function, *inputs):
+    out = function(*(each.requires_grad_() for each in inputs))
+    return torch.autograd.grad(out, inputs, torch.empty_like(out))
+
+
+def _attention(size, queries=4096):
+    attend = partial(F.scaled_dot_product_attention, is_causal=queries > 1)
+    q, k, v = (_blank(1, 2, length, size) for length in (queries, 4096, 4096))
+    return _with_gradients(attend, q, k, v) if queries > 1 else attend(q, k, v)
+
+
+# The largest tiles, which need the most shared memory, and the kernels that only large inputs reach.
+LARGE = {
+    "mm": lambda: _with_gradients(torch.mm, _blank(2048, 2048), _blank(2048, 2048)),
+    "mm in fp32": lambda: torch.mm(*[_blank(2048, 2048, dtype=torch.float32)] * 2),
+    "conv2d": lambda: _with_gradients(F.conv2d, _blank(16, 128, 30, 30), _blank(128, 128, 3, 3)),
+    "depthwise": lambda: F.conv2d(_blank(2, 64, 9, 9), _blank(64, 1, 3, 3), groups=64),
+    "attention, 64": lambda: _attention(64),
+    "attention, 128": lambda: _attention(128),
+    "attention, decoding": lambda: _attention(64, queries=1),
+    "softmax": lambda: _blank(256, 32000).softmax(-1),
+    "sort": lambda: _blank(2, 9001).sort(),
+}
+
+
+def of_aten_ops():
+    """Each op's overloads, and calls of them. The list forms go last, since their kernel is the larger."""
+    names = sorted(operators(), key=lambda name: name.startswith("_foreach"))
+    for _, group in itertools.groupby(names, key=lambda name: name.partition(".")[0]):
+        overloads = list(group)
+        yield overloads, [partial(_run, call) for name in overloads for call in _samples(name)]
+
+
+def _samples(name):
+    """A few valid ones, in the first dtype that the overload takes."""
+    for dtype in _DTYPES:
+        if calls := [case.call for case in _cases(overload(name), dtype, _FEW) if _works(case.call)]:
+            return calls
+    return []
+
+
+def _run(call):
+    call.copy().run()
+
+
+def of_fused_ops():
+    return []
