@@ -111,6 +111,15 @@ def is_watching_ops() -> bool:
     return is_transforming() or _C._is_torch_function_mode_enabled() or _C._autograd._profiler_enabled()
 
 
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
+    """A module's `__getattr__` is slow to search this table, and the next."""
+    return module._modules
+
+
+def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
     return bool(
         module._forward_hooks

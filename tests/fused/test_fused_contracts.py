@@ -6,6 +6,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gems import fused
+from gems.fused import projections
 
 from ..support import DEVICE, make, tensor
 
@@ -65,12 +66,21 @@ def test_every_op_is_listed():
     assert set(fused.__all__) - set(ARGUMENTS) == {"attention", "paged_attention"}
 
 
+def opcheck(function, *arguments):
+    with Spy() as spy:
+        function(*arguments)
+    torch.library.opcheck(*spy.call)
+
+
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_opcheck(name):
-    arguments = arguments_of(name)
-    with Spy() as spy:
-        getattr(fused, name)(*arguments)
-    torch.library.opcheck(*spy.call)
+    opcheck(getattr(fused, name), *arguments_of(name))
+
+
+def test_opcheck_of_the_ops_that_patched_models_decode_with():
+    x, weights = make(1, 1, 64), [make(64, 112), make(112, 64), make(112, 64)]
+    opcheck(projections.linear, x, weights[1], make(112))
+    opcheck(projections.gated_mlp, x, *weights, "silu_and_mul")
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
@@ -131,7 +141,7 @@ def test_bad_input(message):
 def test_a_second_derivative_is_refused(name):
     arguments = arguments_of(name)
     loss = getattr(fused, name)(*arguments).square().sum()
-    with pytest.raises(NotImplementedError, match="second"):
+    with pytest.raises(NotImplementedError, match=r"no second derivative|backward cannot be differentiated"):
         torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
 
 

@@ -96,6 +96,19 @@ def test_generation_follows_stock(family, batch):
     torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("family", FAMILIES[:4])
+def test_one_token_at_a_time_follows_stock(family):
+    stock, token, seen = build(family).eval(), make.index(VOCABULARY, 1, 1), []
+    for parameter in stock.parameters():  # Biases start at 0, and norms' weights all alike.
+        parameter.data += make(*parameter.shape) / 100
+    model = patched(stock)
+    model.model.layers[0].mlp.up_proj.register_forward_hook(lambda *arguments: seen.append(1))
+    with torch.no_grad(), gems.record() as calls:
+        torch.testing.assert_close(model(token).logits, stock(token).logits)
+    expected = [8, 1] if DEVICE.type == "cpu" else [0, 0]
+    assert seen and [calls.handled["gems.linear"], calls.handled["gems.gated_mlp"]] == expected
+
+
 @pytest.mark.quick
 def test_a_patch_lists_its_changes_touches_one_instance_and_is_undone(batch):
     model, other = build(), build()
@@ -105,6 +118,7 @@ def test_a_patch_lists_its_changes_touches_one_instance_and_is_undone(batch):
             "rms_norm": 5,
             "silu_and_mul": 2,
             "rotary_embedding": 2,
+            "linear": 8,
             "linear_cross_entropy": 1,
         }
         assert changes["model.layers.1.mlp"] == "silu_and_mul"
@@ -126,7 +140,7 @@ def test_undo_keeps_a_later_wrapper():
     model.forward = print
     with pytest.raises(RuntimeError, match="undo that first"):
         changes.undo()
-    assert model.forward is print and len(changes) == 10
+    assert model.forward is print and len(changes) == 18
 
 
 def test_unknown_modules_are_left_alone():

@@ -23,7 +23,7 @@ def adamw_step(
     parameter: Tensor, grad: Tensor, exp_avg: Tensor, exp_avg_sq: Tensor, step: int, *, lr: float = 1e-3,
     betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 1e-2,
 ) -> None:  # fmt: skip
-    """Updates the parameter and its two averages in place, as `torch.optim.AdamW` does. Steps count from 1."""
+    """Updates the parameter and its averages in place, as `torch.optim.AdamW` does. Steps count from 1."""
     options = float(lr), float(betas[0]), float(betas[1]), float(eps), float(weight_decay)
     with torch.no_grad():
         _call(parameter, grad, exp_avg, exp_avg_sq, int(step), *options)

@@ -28,7 +28,8 @@ def _fake(logits: Tensor, target: Tensor, ignore_index: int, reduction: str) -> 
 
 
 @custom_op(
-    "cross_entropy(Tensor logits, Tensor target, int ignore_index, str reduction) -> (Tensor, Tensor, Tensor)",
+    "cross_entropy(Tensor logits, Tensor target, int ignore_index, str reduction)"
+    " -> (Tensor, Tensor, Tensor)",
     fake=_fake,
     invalid=likelihood.OUT_OF_RANGE,
 )

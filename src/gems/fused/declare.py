@@ -68,10 +68,10 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
 
 
 def without_gradients(overload: Overload) -> None:
-    """For a backward op. Torch would only warn, and take its derivative for zero."""
+    """Torch would only warn, and take the op's derivative for zero."""
 
     def refuse(ctx: Any, *grads: Any) -> NoReturn:
-        raise NotImplementedError(f"{overload.name()} has no derivative, so its op has no second one")
+        raise NotImplementedError(f"{overload.name()} cannot be differentiated")
 
     torch.library.register_autograd(overload, refuse)
 

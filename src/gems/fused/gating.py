@@ -7,7 +7,6 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.runtime.jit import JITFunction
 
 from ..kernel.array import Array
 from ..kernel.declining import require
@@ -17,10 +16,16 @@ from ..ops.pointwise.activations import silu, silu_backward
 from ..ops.pointwise.gelu import exact_gelu, exact_gelu_backward, tanh_gelu, tanh_gelu_backward
 from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
 
+_FORMULAS = {
+    "silu_and_mul": (silu, silu_backward),
+    "gelu_and_mul": (exact_gelu, exact_gelu_backward),
+    "gelu_tanh_and_mul": (tanh_gelu, tanh_gelu_backward),
+}
+
 
 def silu_and_mul(gate: Tensor, up: Tensor | None = None) -> Tensor:
     """`silu(gate) * up`. Without `up`, the two are the halves of the last dimension of `gate`."""
-    return _silu(gate, up)
+    return GATED["silu_and_mul"](gate, up)
 
 
 def gelu_and_mul(gate: Tensor, up: Tensor | None = None, *, approximate: str = "none") -> Tensor:
@@ -29,7 +34,7 @@ def gelu_and_mul(gate: Tensor, up: Tensor | None = None, *, approximate: str = "
         raise ValueError(
             f"gems.fused.gelu_and_mul: approximate must be 'none' or 'tanh', not {approximate!r}"
         )
-    return _tanh_gelu(gate, up) if approximate == "tanh" else _gelu(gate, up)
+    return GATED["gelu_tanh_and_mul" if approximate == "tanh" else "gelu_and_mul"](gate, up)
 
 
 @triton.jit
@@ -53,6 +58,13 @@ def _halves(gate: Array, up: Array | None) -> tuple[Array, Array]:
     return gate.narrow(-1, 0, half), gate.narrow(-1, half, half)
 
 
+def gated(name: str, gate: Array, up: Array | None) -> Array:
+    gate, up = _halves(gate, up)
+    out = empty(gate.shape, gate.dtype)
+    elementwise(_product, out, gate, up, _FORMULAS[name][0])
+    return out
+
+
 def _fake(gate: Tensor, up: Tensor | None) -> Tensor:
     return gate.new_empty((*gate.shape[:-1], gate.shape[-1] // 2) if up is None else gate.shape)
 
@@ -61,13 +73,10 @@ def _fake_backward(grad: Tensor, gate: Tensor, up: Tensor | None) -> tuple[Tenso
     return gate.new_empty(gate.shape), gate.new_empty(0 if up is None else gate.shape)
 
 
-def _declare(name: str, activation: JITFunction, gradient: JITFunction) -> Callable[..., Tensor]:
-    @custom_op(f"{name}(Tensor gate, Tensor? up) -> Tensor", fake=_fake)
-    def forward(gate: Array, up: Array | None) -> Array:
-        gate, up = _halves(gate, up)
-        out = empty(gate.shape, gate.dtype)
-        elementwise(_product, out, gate, up, activation)
-        return out
+def _declare(name: str) -> Callable[..., Tensor]:
+    forward = custom_op(f"{name}(Tensor gate, Tensor? up) -> Tensor", fake=_fake)(
+        lambda gate, up: gated(name, gate, up)
+    )
 
     @custom_op(
         f"{name}_backward(Tensor grad, Tensor gate, Tensor? up) -> (Tensor, Tensor)", fake=_fake_backward
@@ -75,7 +84,7 @@ def _declare(name: str, activation: JITFunction, gradient: JITFunction) -> Calla
     def backward(grad: Array, gate: Array, up: Array | None) -> tuple[Array, Array]:
         grad_gate, grad_up = empty(gate.shape, gate.dtype), empty(gate.shape if up else [0], gate.dtype)
         outputs = _halves(grad_gate, up and grad_up)
-        elementwise(_product_gradients, outputs, grad, *_halves(gate, up), activation, gradient)
+        elementwise(_product_gradients, outputs, grad, *_halves(gate, up), *_FORMULAS[name])
         return grad_gate, grad_up
 
     call_backward = with_shortcut(backward)
@@ -92,6 +101,4 @@ def _declare(name: str, activation: JITFunction, gradient: JITFunction) -> Calla
     return with_shortcut(forward)
 
 
-_silu = _declare("silu_and_mul", silu, silu_backward)
-_gelu = _declare("gelu_and_mul", exact_gelu, exact_gelu_backward)
-_tanh_gelu = _declare("gelu_tanh_and_mul", tanh_gelu, tanh_gelu_backward)
+GATED = {name: _declare(name) for name in _FORMULAS}

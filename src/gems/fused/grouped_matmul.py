@@ -103,8 +103,8 @@ def _by_depth(
     )
     start, end = _bounds(ends_ptr, group, groups, k, INDEX)
     _store_product(
-        out_ptr + group * m * n, a_ptr + start * a_strides[1], a_strides, b_ptr + start * b_strides[0], b_strides,
-        row_tile * BLOCK_M, column_tile * BLOCK_N, m, n, end - start,
+        out_ptr + group * m * n, a_ptr + start * a_strides[1], a_strides,
+        b_ptr + start * b_strides[0], b_strides, row_tile * BLOCK_M, column_tile * BLOCK_N, m, n, end - start,
         TOTAL, PRECISION, BLOCK_M, BLOCK_N, BLOCK_K, INDEX,
     )  # fmt: skip
 
@@ -129,8 +129,8 @@ def _grouped_matmul(x: Array, weights: Array, ends: Array) -> Array:
     m, (groups, k, n) = x.shape[0], weights.shape
     out, config = empty([m, n], x.dtype), _config(x.dtype, m // max(groups, 1))
     launch(
-        _by_rows, (cdiv(m, config["BLOCK_M"]) + groups) * cdiv(n, config["BLOCK_N"]), out, x, x.strides, weights,
-        weights.strides[0], weights.strides[1:], contiguous(ends), groups, m, n, k,
+        _by_rows, (cdiv(m, config["BLOCK_M"]) + groups) * cdiv(n, config["BLOCK_N"]), out, x, x.strides,
+        weights, weights.strides[0], weights.strides[1:], contiguous(ends), groups, m, n, k,
         max(next_power_of_2(groups + 1), 16), **config,
     )  # fmt: skip
     return out
@@ -145,8 +145,8 @@ def _weight_gradient(x: Array, grad: Array, ends: Array) -> Array:
     (groups,), (k, m), n = ends.shape, x.shape, grad.shape[1]
     out, config = empty([groups, m, n], x.dtype), _config(x.dtype, m)
     launch(
-        _by_depth, groups * cdiv(m, config["BLOCK_M"]) * cdiv(n, config["BLOCK_N"]), out, x, x.transpose().strides,
-        grad, grad.strides, contiguous(ends), groups, m, n, k, **config,
+        _by_depth, groups * cdiv(m, config["BLOCK_M"]) * cdiv(n, config["BLOCK_N"]), out, x,
+        x.transpose().strides, grad, grad.strides, contiguous(ends), groups, m, n, k, **config,
     )  # fmt: skip
     return out
 

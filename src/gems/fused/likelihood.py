@@ -95,5 +95,6 @@ def store_gradient(
 def _loss_operands(logits: Array, target: Array, statistics: Array, ignored: int) -> list[object]:
     return [
         As(target, torch.int64), statistics.select(0), statistics.select(0, 1),
-        iota(target.shape, logits.strides[:-1]), Pointer(logits), logits.strides[-1], logits.shape[-1], ignored,
+        iota(target.shape, logits.strides[:-1]), Pointer(logits), logits.strides[-1], logits.shape[-1],
+        ignored,
     ]  # fmt: skip

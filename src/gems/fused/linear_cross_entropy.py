@@ -1,7 +1,7 @@
 """A linear layer and a cross entropy, with the logits of one chunk of rows in memory at a time.
 
-A scalar loss's gradients are known up to a factor as soon as a chunk's logits are. So the forward pass computes
-them, and no product is done twice. The products are torch's own, and so gems' only where gems is enabled.
+A scalar loss's gradients are known up to a factor as soon as a chunk's logits are. So the forward pass
+computes them, and no product is done twice. The products go through `torch.mm`, whoever serves that.
 """
 
 from collections.abc import Sequence

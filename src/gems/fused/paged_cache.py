@@ -38,7 +38,8 @@ def _write(value, slot, within, cache_ptr, block_step, token_step, block_size, c
 
 
 @custom_op(
-    "write_paged_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, Tensor slots) -> ()",
+    "write_paged_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache,"
+    " Tensor slots) -> ()",
     fake=lambda *arguments: None,
     invalid="a slot lies beyond the cache",
 )

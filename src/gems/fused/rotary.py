@@ -19,9 +19,9 @@ def rotary_embedding(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`x * cos + rotate_half(x) * sin` for `q` and for `k`, each in its own dtype and layout.
 
-    `cos` and `sin` broadcast to both, after a dimension for the heads is put in at `unsqueeze_dim`. They have an
-    entry for each feature that is rotated; further features pass unchanged. A feature's partner is in the other
-    half, or else its neighbour if `interleaved`.
+    `cos` and `sin` broadcast to both, after a dimension for the heads is put in at `unsqueeze_dim`. They
+    have an entry for each feature that is rotated; further features pass unchanged. A feature's partner is in
+    the other half, or else its neighbour if `interleaved`.
     """
     return _call(q, k, cos, sin, unsqueeze_dim, interleaved, False)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from torch import nn
 
-from .recipes import recipe_for
+from .recipes import recipes_for
 
 __all__ = ["Patch", "patch"]
 
@@ -58,11 +58,10 @@ def patch(model: nn.Module, *, keep_logits: bool = False) -> Patch:
     if not isinstance(model, nn.Module):
         raise TypeError(f"gems.patch takes a torch.nn.Module, not {type(model).__name__}")
     changes = {}
-    for name, module in model.named_modules():
-        if "forward" not in vars(module) and (recipe := recipe_for(module, keep_logits)):
-            forward = partial(recipe.forward, module)  # Unlike a closure, it follows a copy of the model.
-            if recipe.shows_signature:
-                vars(forward)["__signature__"] = inspect.signature(module.forward)
-            module.forward = forward
-            changes[name] = module, recipe.op
+    for name, module, recipe in list(recipes_for(model, keep_logits)):
+        forward = partial(recipe.forward, module)  # Unlike a closure, it follows a copy of the model.
+        if recipe.shows_signature:
+            vars(forward)["__signature__"] = inspect.signature(module.forward)
+        module.forward = forward
+        changes[name] = module, recipe.op
     return Patch(changes)

@@ -1,10 +1,15 @@
-"""The forward passes of patched norms and MLPs."""
+"""The forward passes of patched norms, MLPs and projections."""
 
 from typing import Any
 
-from torch import Tensor
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from ..fused import gelu_and_mul, rms_norm, silu_and_mul
+from ..fused import rms_norm
+from ..fused.gating import GATED
+from ..fused.projections import gated_mlp, linear
+from ..torch_internals import children_of, has_hooks, parameters_of
 
 
 def llama_norm(self: Any, hidden_states: Tensor) -> Tensor:
@@ -18,13 +23,36 @@ def gemma_norm(self: Any, x: Tensor) -> Tensor:
     return rms_norm(x, self.weight, self.eps, offset=1.0)
 
 
-def silu_mlp(self: Any, x: Tensor) -> Tensor:
-    return self.down_proj(silu_and_mul(self.gate_proj(x), self.up_proj(x)))
+def mlp(activation: str, self: Any, x: Tensor) -> Tensor:
+    if _is_decoding_on_cpu(x):
+        children = children_of(self)
+        layers = children["down_proj"], children["gate_proj"], children["up_proj"]
+        if all(is_plain_linear(each) and parameters_of(each)["bias"] is None for each in layers):
+            return gated_mlp(x, *[parameters_of(each)["weight"] for each in layers], activation)
+    return self.down_proj(GATED[activation](self.gate_proj(x), self.up_proj(x)))
 
 
-def gelu_mlp(self: Any, x: Tensor) -> Tensor:
-    return self.down_proj(gelu_and_mul(self.gate_proj(x), self.up_proj(x)))
+def projection(self: Any, input: Tensor) -> Tensor:
+    own = parameters_of(self)
+    if _is_decoding_on_cpu(input) and type(own.get("weight")) is nn.Parameter and "bias" in own:
+        return linear(input, own["weight"], own["bias"])
+    return F.linear(input, self.weight, self.bias)
 
 
-def tanh_gelu_mlp(self: Any, x: Tensor) -> Tensor:
-    return self.down_proj(gelu_and_mul(self.gate_proj(x), self.up_proj(x), approximate="tanh"))
+def is_plain_linear(layer: nn.Module) -> bool:
+    """Adapters, quantised or sharded weights and hooks need the layer to be called."""
+    return (
+        type(layer) is nn.Linear
+        and type(parameters_of(layer).get("weight")) is nn.Parameter
+        and "forward" not in layer.__dict__
+        and not has_hooks(layer)
+    )
+
+
+def _is_decoding_on_cpu(x: Tensor) -> bool:
+    return (
+        not torch.is_grad_enabled()
+        and x.is_cpu
+        and x.numel() == x.shape[-1]
+        and not torch.is_autocast_enabled("cpu")
+    )

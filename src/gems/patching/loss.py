@@ -6,14 +6,14 @@ The model's own `forward` runs, on a stand-in whose `lm_head` and `loss_function
 from typing import Any
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..fused import cross_entropy, linear_cross_entropy
-from ..torch_internals import has_hooks
+from .layers import is_plain_linear
 
 
 def without_logits(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _forward(self, self.training and _is_plain(self.lm_head), args, kwargs)
+    return _forward(self, self.training and is_plain_linear(self.lm_head), args, kwargs)
 
 
 def with_logits(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -32,16 +32,6 @@ def _has_stock_loss(model: Any) -> bool:
     )
 
 
-def _is_plain(head: nn.Module) -> bool:
-    """Adapters, quantised or sharded weights and hooks need the head to be called."""
-    return (
-        type(head) is nn.Linear
-        and type(head.weight) is nn.Parameter
-        and "forward" not in head.__dict__
-        and not has_hooks(head)
-    )
-
-
 class _StandIn:
     def __init__(self, model: Any, skips_head: bool) -> None:
         self._model, self._skips_head = model, skips_head
@@ -54,8 +44,9 @@ class _StandIn:
         return None if self._skips_head else self._model.lm_head(hidden)
 
     def loss_function(
-        self, logits: Tensor | None, labels: Tensor, vocab_size: int, num_items_in_batch: Tensor | int | None = None,
-        ignore_index: int = -100, shift_labels: Tensor | None = None, **unused: Any,
+        self, logits: Tensor | None, labels: Tensor, vocab_size: int,
+        num_items_in_batch: Tensor | int | None = None, ignore_index: int = -100,
+        shift_labels: Tensor | None = None, **unused: Any,
     ) -> Tensor:  # fmt: skip
         x, head = self._hidden if logits is None else logits, self._model.lm_head
         if shift_labels is None:

@@ -1,7 +1,7 @@
 """Fuses the rotary embedding inside an attention module.
 
-Its `forward` changes with each version of transformers, and calls the global `apply_rotary_pos_emb`. Assigning to
-that would change every model. So the same code is run, with a copy of its globals.
+Its `forward` changes with each version of transformers, and calls the global `apply_rotary_pos_emb`.
+Assigning to that would change every model. So the same code is run, with a copy of its globals.
 """
 
 from collections.abc import Callable
