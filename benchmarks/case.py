@@ -65,6 +65,8 @@ class Model:
     dtypes: PerDevice[str]
     tolerance: float  # for the relative error of the first two steps' results
     quick: bool = False
+    patched: bool = False  # whether gems' steps run after `gems.patch`: the maker then takes a `prepare`
+    memory_at_most: PerDevice[float | None] = PerDevice(1.05, None)  # as a share of stock's peak
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
-"""A whole model: stock, `force=True` and plain `enable()`, each on a copy of the same weights."""
+"""A whole model: stock, `force=True` and plain `enable()`, each on a copy of the same weights.
+
+A patched model runs by itself ("patch") and under plain `enable()`.
+"""
 
 import gc
 import itertools
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -16,7 +20,6 @@ from .jobs import Job, Settings
 from .results import Figure, Result, ratio_and_spread
 
 PLAIN_TARGET = PerDevice(0.97, 1.0)
-MEMORY_TARGET = PerDevice(1.05, None)
 CHECKED_STEPS = 2
 
 
@@ -29,10 +32,12 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
     expected = first_steps(sides["stock"])
     weights = _live_bytes(device) - before  # with the optimiser's state
 
-    results = {"force": job.result("force"), "plain": job.result("plain")}
-    results["force"].target, results["plain"].target = case.target.on(device), PLAIN_TARGET.on(device)
+    targets = _targets(case, device)
+    results = {name: job.result(name) for name in targets}
     for name, result in results.items():
-        side = Side(new_step(), partial(gems.use_gems, force=name == "force"))
+        result.target = targets[name]
+        context = nullcontext if name == "patch" else partial(gems.use_gems, force=name == "force")
+        side = Side(new_step(prepare=gems.patch) if case.patched else new_step(), context)
         try:
             if _is_right_and_served(side, expected, case, result):
                 sides[name] = side
@@ -51,9 +56,16 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
         )
         result.figures += [
             Figure("peak memory", peaks[name] / 2**20, " MiB"),
-            Figure("of stock's peak", peaks[name] / peaks["stock"], at_most=MEMORY_TARGET.on(device)),
+            Figure("of stock's peak", peaks[name] / peaks["stock"], at_most=case.memory_at_most.on(device)),
         ]
     return list(results.values())
+
+
+def _targets(case: Model, device: torch.device) -> dict[str, float | None]:
+    target = case.target.on(device)
+    if not case.patched:
+        return {"force": target, "plain": PLAIN_TARGET.on(device)}
+    return {"patch": None if device.type == "cpu" else target, "plain": target}
 
 
 def first_steps(side: Side) -> torch.Tensor:

@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -25,6 +26,9 @@ LIGER: dict[str, Callable[..., Any]] = {
     "layer_norm": lambda liger, x, row, weight, bias: liger.liger_layer_norm(x, weight, bias, 1e-5),
     "rms_norm": lambda liger, x, row, weight: liger.liger_rms_norm(x, weight, 1e-6),
     "cross_entropy": lambda liger, logits, labels: liger.liger_cross_entropy(logits, labels),
+    "fused_rms_norm": lambda liger, x, weight: liger.liger_rms_norm(x, weight, 1e-6),
+    "fused_silu_and_mul": lambda liger, gate, up: liger.liger_swiglu(gate, up),
+    "fused_cross_entropy": lambda liger, logits, labels: liger.liger_cross_entropy(logits, labels).float(),
 }
 
 
@@ -33,7 +37,10 @@ def installed() -> list[str]:
 
 
 def has_case(rival: str, job: Job) -> bool:
-    return job.name in LIGER if rival == "liger" else job.family not in ("textbook", "startup")
+    is_patched = job.family == "models" and cases.find(job.name)[1].patched
+    if rival == "liger":
+        return job.name in LIGER or is_patched
+    return job.family not in ("fused", "textbook", "startup") and not is_patched
 
 
 def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
@@ -42,7 +49,7 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
         torch.set_num_threads(job.threads)
     case = cases.find(job.name)[1]
     if isinstance(case, Model):
-        return _flaggems_model(case, job, settings)
+        return _model(rival, case, job, settings)
     assert isinstance(case, Case)
     arguments = case.inputs(Maker(job.dtype, settings.device), *job.shape)
     stock = Side(partial(case.call, *arguments))
@@ -61,10 +68,25 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
     return ratio_and_spread(on_clock(rounds["stock"], case.clock), on_clock(rounds[rival], case.clock))[0]
 
 
-def _flaggems_model(case: Model, job: Job, settings: Settings) -> float | str:
+def _with_liger(new_step: Callable[..., Any]) -> Side:
+    """Liger also assigns to transformers' own module, which stock's side must not see."""
+    liger = importlib.import_module("liger_kernel.transformers")
+    names = vars(importlib.import_module("transformers.models.llama.modeling_llama"))
+    stock = dict(names)
+    step = new_step(prepare=lambda model: liger.apply_liger_kernel_to_llama(model=model))
+    theirs = dict(names)
+    names.update(stock)
+    return Side(step, partial(mock.patch.dict, names, theirs))
+
+
+def _model(rival: str, case: Model, job: Job, settings: Settings) -> float | str:
     torch.manual_seed(0)
     new_step = case.build(settings.device, job.dtype, *job.shape)
-    stock, theirs = Side(new_step()), Side(new_step(), importlib.import_module("flag_gems").use_gems)
+    stock = Side(new_step())
+    if rival == "liger":
+        theirs = _with_liger(new_step)
+    else:
+        theirs = Side(new_step(), importlib.import_module("flag_gems").use_gems)
     if complaint_about(first_steps(theirs), first_steps(stock), case):
         return "wrong"
     rounds = alternate({"stock": stock, "theirs": theirs}, settings, sample_steps)

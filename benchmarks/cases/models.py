@@ -44,9 +44,23 @@ def resnet50_training(device, dtype, batch, side):
     return partial(_training, model, partial(torch.optim.SGD, lr=1e-4, momentum=0.9), dtype, images, labels)
 
 
-def _training(original, make_optimizer, dtype, inputs, labels):
-    """Weights stay in fp32; a 16-bit dtype means autocast."""
-    model = copy.deepcopy(original).train()
+def llama_training(sizes, device, dtype, batch, length):
+    """The weights and the optimiser's state have this dtype too."""
+    model = _llama(sizes | {"use_cache": False}, device, dtype)
+    tokens = torch.randint(sizes["vocab_size"], (batch, length), device=device)
+    return partial(_training, model, partial(torch.optim.AdamW, lr=1e-4), torch.float32, tokens, tokens)
+
+
+def _copy(original, prepare):
+    model = copy.deepcopy(original)
+    if prepare:
+        prepare(model)
+    return model
+
+
+def _training(original, make_optimizer, dtype, inputs, labels, prepare=None):
+    """A 16-bit dtype means autocast."""
+    model = _copy(original, prepare).train()
     optimizer = make_optimizer(model.parameters())
 
     def step():
@@ -101,7 +115,7 @@ def decoding(sizes, device, dtype, batch, length):
         cache.crop(-DECODED_TOKENS)
         return logits
 
-    return lambda: partial(step, copy.deepcopy(model), copy.deepcopy(cache))
+    return lambda prepare=None: partial(step, _copy(model, prepare), copy.deepcopy(cache))
 
 
 def on_cpu(shape):
@@ -115,6 +129,7 @@ def on_gpu(shape):
 DEMO_SHAPE = f"{train.BATCH}x{train.CONTEXT}"
 DEMO = Model("demo", demo, Shapes(DEMO_SHAPE, DEMO_SHAPE), at_least(0.8, None), FLOAT32, 2e-4, quick=True)
 FORCED_GPU = at_least(None, 0.65)
+Patched = partial(Model, patched=True)
 
 CASES = [
     DEMO,
@@ -124,4 +139,32 @@ CASES = [
     Model("gpt2", partial(gpt2_training, 12), on_gpu("8x512"), FORCED_GPU, BFLOAT16, 5e-3),
     Model("llama_decode", partial(decoding, LLAMA_1B), on_gpu("1x128"), FORCED_GPU, BFLOAT16, 5e-2),
     Model("resnet50", resnet50_training, on_gpu("32x224"), FORCED_GPU, BFLOAT16, 2e-2),
+    Patched(
+        "smollm2_decode_patched", partial(decoding, SMOLLM2), on_cpu("1x32"), at_least(1.8), BFLOAT16, 5e-2
+    ),
+    Patched(
+        "smollm2_train_patched",
+        partial(llama_training, SMOLLM2),
+        on_cpu("4x128"),
+        at_least(1.3),
+        FLOAT32,
+        1e-4,
+    ),
+    Patched(
+        "llama_decode_patched",
+        partial(decoding, LLAMA_1B),
+        on_gpu("1x128"),
+        at_least(None, 1.0),
+        BFLOAT16,
+        5e-2,
+    ),
+    Patched(
+        "llama_train_patched",
+        partial(llama_training, LLAMA_1B),
+        on_gpu("4x2048"),
+        at_least(None, 1.2),
+        BFLOAT16,
+        1e-2,
+        memory_at_most=PerDevice(None, 0.6),
+    ),
 ]

@@ -53,10 +53,11 @@ def test_the_check_sees_one_bad_element():
     [
         partial(models.prefill, TINY_LLAMA),
         partial(models.decoding, TINY_LLAMA),
+        partial(models.llama_training, TINY_LLAMA),
         pytest.param(partial(models.gpt2_training, 1), marks=pytest.mark.full),
         pytest.param(models.resnet50_training, marks=pytest.mark.full),
     ],
-    ids=["prefill", "decoding", "gpt2", "resnet50"],
+    ids=["prefill", "decoding", "llama", "gpt2", "resnet50"],
 )
 def test_the_copies_of_a_model_take_the_same_steps(build):
     new_step = build(CPU, torch.float32, 2, 32)

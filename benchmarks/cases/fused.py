@@ -1,0 +1,138 @@
+"""`gems.fused`, against the same maths as transformers writes it in torch's own ops."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+
+from gems import fused
+
+from ..case import Case, Shapes, at_least, one, two
+from .normalisation import LOGITS, labelled
+
+HIDDEN = Shapes("2048x576 | 1x576 1001x3001", "8192x2048 | 1x2048 4099x3001")
+INNER = Shapes("2048x1536 | 1x1536", "8192x8192 | 1x8192")
+HEADS = Shapes("4x9x512x64 | 1x9x1x64", "4x32x2048x64 | 1x32x1x64")
+HEAD = Shapes("256x576x49152", "8192x2048x128256")
+EXPERTS = Shapes("8x1024x512x512 | 64x256x512x256", "8x8192x4096x4096 | 64x512x2048x1024")
+ROUTES = Shapes("2048x64 | 1x64", "8192x64 | 1x64")
+NEXT_TOKEN = Shapes("1x49152 | 16x49152", "1x128256 | 64x128256")
+TOP_K = 50
+
+
+def rms_norm(x, weight):
+    wide = x.float()
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+def add_rms_norm(x, residual, weight):
+    x = x + residual
+    return rms_norm(x, weight), x
+
+
+def rotary_embedding(q, k, cos, sin):
+    half = q.shape[-1] // 2
+    return [x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin for x in (q, k)]
+
+
+def cross_entropy(logits, labels):
+    return F.cross_entropy(logits.float(), labels)
+
+
+def linear_cross_entropy(hidden, weight, labels):
+    return cross_entropy(F.linear(hidden, weight), labels)
+
+
+def and_backward(loss):
+    return lambda *inputs: torch.autograd.grad(loss(*inputs), inputs[:-1])
+
+
+def repetition_penalty(logits, tokens, penalty):
+    seen = logits.gather(1, tokens)
+    return logits.scatter(1, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
+
+
+def sample_tokens(logits):
+    values, tokens = logits.topk(TOP_K)
+    weights = values.softmax(-1, torch.float32)
+    return tokens.gather(1, torch.multinomial(weights * (weights.cumsum(-1) - weights < 0.9), 1))[:, 0]
+
+
+def among_the_best(output, call, arguments):
+    (tokens,), (logits,) = output, arguments
+    is_best = logits >= logits.topk(TOP_K).values[:, -1:]
+    is_drawn = torch.arange(logits.shape[1], device=logits.device) == tokens[:, None]
+    return None if (is_best & is_drawn).any(1).all() else "a token outside the top k"
+
+
+def grouped_matmul(x, weights, ends):
+    groups = pairwise([0, *ends.tolist()])
+    return torch.cat([x[start:end] @ matrix for (start, end), matrix in zip(groups, weights, strict=True)])
+
+
+def weighted(inputs):
+    return lambda make, rows, size: [*inputs(make, rows, size), make(size)]
+
+
+def heads(make, batch, count, length, size):
+    q, k = (make(batch, length, count, size).transpose(1, 2) for _ in "qk")
+    return [q, k, make(length, size).cos(), make(length, size).sin()]
+
+
+def head(make, rows, features, classes):
+    weight = make(classes, features) * 0.02
+    return [make(rows, features).requires_grad_(), weight.requires_grad_(), make.indices(classes, rows)]
+
+
+def history(make, rows, classes):
+    return [make(rows, classes), make.indices(classes, rows, 256), 1.25]
+
+
+def experts(make, count, rows, k, n):
+    ends = make.indices(rows, count).sort().values
+    ends[-1] = rows
+    return [make(rows, k), make(count, n, k).mT, ends]
+
+
+def case(name, stock, inputs, shapes, kernel=None, **options):
+    kernel = kernel or getattr(fused, name)
+    return Case(
+        f"fused_{name}", stock, inputs, shapes, at_least(1.0, 1.0), kernel=kernel, quick=False, **options
+    )
+
+
+CASES = [
+    case("rms_norm", rms_norm, weighted(one), HIDDEN),
+    case("add_rms_norm", add_rms_norm, weighted(two), HIDDEN),
+    case("silu_and_mul", lambda gate, up: F.silu(gate) * up, two, INNER),
+    case("gelu_and_mul", lambda gate, up: F.gelu(gate) * up, two, INNER),
+    case("rotary_embedding", rotary_embedding, heads, HEADS),
+    case("cross_entropy", cross_entropy, labelled, LOGITS),
+    case(
+        "linear_cross_entropy",
+        and_backward(linear_cross_entropy),
+        head,
+        HEAD,
+        and_backward(fused.linear_cross_entropy),
+        flops=lambda rows, features, classes: 6 * rows * features * classes,
+    ),
+    case("repetition_penalty", repetition_penalty, history, NEXT_TOKEN),
+    case(
+        "sample_tokens",
+        sample_tokens,
+        one,
+        NEXT_TOKEN,
+        lambda x: fused.sample_tokens(x, top_k=TOP_K, top_p=0.9),
+        check=among_the_best,
+    ),
+    case(
+        "topk_softmax",
+        lambda x: x.softmax(-1, torch.float32).topk(8)[0],
+        one,
+        ROUTES,
+        lambda x: fused.topk_softmax(x, 8)[0],
+    ),
+    case(
+        "grouped_matmul", grouped_matmul, experts, EXPERTS, flops=lambda count, rows, k, n: 2 * rows * k * n
+    ),
+]
