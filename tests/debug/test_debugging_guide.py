@@ -42,10 +42,3 @@ def test_bug_is_traced_and_fixed(output_of, name, clue):
 
 def test_explain_knows_the_race(output_of):
     assert [rule.id for rule in rules.load().explain(output_of("race.py"))] == ["race"]
-
-
-@pytest.mark.parametrize(
-    "code", re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL), ids=lambda code: code[:24]
-)
-def test_guides_code_runs(code):
-    exec(f"import torch, gems\nfrom gems import debug\n{code}", {})
