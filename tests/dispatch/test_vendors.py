@@ -72,6 +72,7 @@ def test_a_dtype_that_the_vendor_lacks_stays_with_torch(select_variant):
 
 def test_defaults_leave_ops_and_sizes_to_torch(select_variant, tmp_path):
     rules = '[[rule]]\nops = ["mul.*"]\nserve = false\n[[rule]]\nfewer_than = 10\nserve = false\n'
+    rules += "[[rule]]\nserve = true\n"
     (tmp_path / "defaults.toml").write_text(rules)
     select_variant(tables=(tmp_path, *CPU.tables))
     small, large = torch.ones(9), torch.ones(10)

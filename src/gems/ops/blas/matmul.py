@@ -12,9 +12,11 @@ from ...kernel.launch import launch, tiles
 from ...kernel.number import Scalar, number
 from ...kernel.plan import empty, on_cpu, setting
 from ...kernel.registry import call
-from ...kernel.shapes import cdiv
+from ...kernel.shapes import cdiv, fit
 from .kernels import row_product, tiled_product
 from .tiling import balanced_tile
+
+_SMALLEST_CUT_BLOCK = 128
 
 
 def dot_precision(dtype: torch.dtype, flags: Any = torch.backends.cuda.matmul) -> str:
@@ -74,6 +76,9 @@ def _multiply(
         tile = config["BLOCK_M"], config["BLOCK_N"]
         if grain := config.pop("grain", None):
             tile = balanced_tile(batch * parts, m, n, *tile, grain)
+            # Unused rows and columns are still cleared and turned, so a block should not be twice too large.
+            for name, side in zip(("BLOCK_M", "BLOCK_N"), tile, strict=True):
+                config[name] = fit(side, min(config[name], _SMALLEST_CUT_BLOCK), config[name])
         if not (_can_describe(a) and _can_describe(b)):
             config.pop("DESCRIBED", None)
         grid = batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1])
