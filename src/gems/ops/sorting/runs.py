@@ -12,16 +12,21 @@ DIGITS = tl.constexpr(256)
 @triton.jit
 def by_network(
     x_ptr, outputs, rows, size, kept, runs, flip,
-    WORD: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr, INDEX: tl.constexpr,
+    WORD: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr, INDEX: tl.constexpr, TURNS: tl.constexpr = 1,
 ):  # fmt: skip
-    """A bitonic network. Stores the first `kept` of each row: as words, or as values and positions."""
+    """A bitonic network. Stores the first `kept` of each row: as words, or as values and positions.
+
+    A GPU's threads load a run in `TURNS`, of eight words each. The network gets a thread's words as
+    neighbours, since it compares those most often.
+    """
     program = tl.program_id(0).to(INDEX)
     row = (program // runs * ROWS + tl.arange(0, ROWS))[:, None]
     column = (program % runs * RUN + tl.arange(0, RUN))[None, :]
     exists = (row < rows) & (column < size)
-    words = sort_bitonic(
-        padded(word_at(x_ptr + row * size, column, flip, exists, WORD), exists), RUN.value.bit_length() - 1
-    )
+    words = padded(word_at(x_ptr + row * size, column, flip, exists, WORD), exists)
+    if TURNS > 1:
+        words = words.reshape(ROWS, TURNS, RUN // TURNS // 8, 8).permute(0, 2, 1, 3).reshape(ROWS, RUN)
+    words = sort_bitonic(words, RUN.value.bit_length() - 1)
 
     is_kept = (row < rows) & (column < kept)
     results = (words,) if len(outputs) == 1 else unpack(words, row * size, x_ptr, is_kept)
