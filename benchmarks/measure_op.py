@@ -66,8 +66,9 @@ def _first_call(case: Case, call: timing.Call, settings: Settings) -> tuple[list
     if case.kernel:
         return [], call(), None
     with gems.use_gems(force=settings.force):
+        output = call()  # Not recorded, since planning may copy a table to the device.
         with gems.record() as calls:
-            output = call()
+            call()
         with coverage.measure() as counted:
             call()
     left = [f"{name}: {reason}" for name, reason in counted.stock or calls.fallbacks]

@@ -1,5 +1,6 @@
 """Runs jobs one after another. A job that fails is a row in the table, not the end of the run."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -64,11 +65,25 @@ def measure(job: Job, settings: Settings) -> list[Result]:
         if job.threads:
             torch.set_num_threads(threads)
         timing.synchronize(settings.device)  # raises if the context is lost, which replaces the process
+        _release_memory(settings.device)
+
+
+def _measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
+    answer = rivals.measure_rival(rival, job, settings)
+    _release_memory(settings.device)
+    return answer
+
+
+def _release_memory(device: torch.device) -> None:
+    """The workers share one GPU, and a large model needs nearly all of it."""
+    if device.type != "cpu":
+        gc.collect()
+        torch.get_device_module(device.type).empty_cache()
 
 
 def _ask(worker: Worker, rival: str, job: Job, settings: Settings, result: Result) -> float | str:
     try:
-        answer: float | str = worker.call(rivals.measure_rival, rival, job, settings)
+        answer: float | str = worker.call(_measure_rival, rival, job, settings)
     except WorkerError as error:
         result.note = f"{result.note}; {rival}: {error}".lstrip("; ")
         return "error"
