@@ -6,9 +6,13 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from ..conformance.calls import overload
+from gems import fused
+
+from ..conformance.calls import overload, tensors
 from ..conformance.cases import Effort, _cases, _works
 from ..conformance.registry import operators
+from ..fused.test_fused_attention import paged
+from ..fused.test_fused_contracts import ARGUMENTS, arguments_of
 
 _FEW = Effort(captured=3, written=8, layouts=0, awkward=0, mixed=0, errors=0, gradients=0)
 _DTYPES = (torch.bfloat16, torch.float32, torch.int32, torch.int64, torch.bool)
@@ -64,4 +68,12 @@ def _run(call):
 
 
 def of_fused_ops():
-    return []
+    for name in ARGUMENTS:
+        yield name, partial(_with_backward_pass, getattr(fused, name), *arguments_of(name))
+    cache, _ = paged([1, 2100], 16, 133)
+    yield "paged_attention", partial(fused.paged_attention, torch.zeros(2, 6, 64), *cache)
+
+
+def _with_backward_pass(function, *arguments):
+    results = [each for each in tensors(function(*arguments)) if each.requires_grad]
+    torch.autograd.backward(results, list(map(torch.empty_like, results)))
