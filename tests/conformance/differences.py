@@ -78,7 +78,22 @@ DIFFERENCES = [
     ),
 ]
 
+
+def _is_padded_and_channels_last(case):
+    x = case.call.kwargs["self"]
+    is_padded = torch.as_tensor(case.call.kwargs.get("padding", 0)).any()
+    return bool(is_padded) and x.dim() == 4 and x.stride(1) < x.stride(3)
+
+
 CUDA_DIFFERENCES = [
+    Difference(
+        "avg_pool2d avg_pool2d_backward",
+        "Stock's channels-last gradient forgets the padding. test_pooling.py holds gems to the CPU's.",
+        {"values": False},
+        lambda case: (
+            (case.kind == "gradient" or "backward" in case.call.name) and _is_padded_and_channels_last(case)
+        ),
+    ),
     Difference(
         "igamma igammac",
         "For a shape near the largest fp64 stock's series overflows to NaN; gems gives the limit.",

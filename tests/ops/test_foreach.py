@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gems
-from tests.support import check, check_raises, make, tensor
+from tests.support import DEVICE, check, check_raises, make, tensor
 
 SHAPES = [(3,), (), (0, 4), (64, 65), (5000,), (16, 16), (1,), (7, 3)]
 
@@ -39,6 +39,7 @@ def test_a_list_may_be_its_own_operand():
     check(updated(lambda xs: torch._foreach_mul_(xs, xs)), [make(5), make(7)], served="_foreach_mul_.List")
 
 
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="the call goes to stock, whose GPU kernel races with itself")
 def test_a_tensor_that_is_listed_twice_is_updated_twice():
     x = tensor([1.0, 2.0])
     with gems.use_gems(force=True):

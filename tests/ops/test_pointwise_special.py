@@ -8,7 +8,7 @@ import torch
 from torch import special
 
 import gems
-from tests.support import check, fallbacks_of, tensor
+from tests.support import DEVICE, check, fallbacks_of, tensor
 
 POSITIVE = [1e-9, 0.01, 0.49, 0.9, 1.99, 2.01, 3.7, 9.99, 10.01, 19.9, 20.1, 55.5, 600.0]
 SIGNED = [*POSITIVE, *(-x for x in POSITIVE[1:-1])]
@@ -40,7 +40,10 @@ def assert_accurate(function, exact, points, served, tolerance=1e-13):
         ("special_log_ndtr", lambda x: mpmath.log(mpmath.ncdf(x)), [-600.0, -30.0, -1.01, -0.99, 0.0, 5.0]),
     ],
 )
-def test_one_argument(name, exact, points):
+def test_one_argument(name, exact, points, request):
+    if DEVICE.type == "cuda" and name.startswith("special_bessel"):
+        reason = "beyond 8, CUDA's libdevice promises only an absolute error of 5e-12"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     assert_accurate(getattr(torch.ops.aten, name), exact, [(x,) for x in points], f"{name}.default")
 
 

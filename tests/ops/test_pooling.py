@@ -1,10 +1,13 @@
 """Pools at sizes that cross tiles, with ties and non-finite values."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import check, check_raises, make
+import gems
+from tests.support import DEVICE, check, check_raises, make
 
 layouts = pytest.mark.parametrize(
     "layout", [torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"]
@@ -53,7 +56,17 @@ def test_adaptive_windows_of_uneven_lengths(size):
 @pytest.mark.parametrize("options", [{}, {"count_include_pad": False}, {"divisor_override": -5}], ids=str)
 def test_average_pool_at_the_edges(layout, options):
     x = make(2, 20, 38, 30).to(memory_format=layout)
-    check(F.avg_pool2d, x, (3, 8), 2, 1, True, **options, served=both_ways("avg_pool2d"), grad=True)
+    pool = partial(F.avg_pool2d, kernel_size=(3, 8), stride=2, padding=1, ceil_mode=True, **options)
+    if DEVICE.type != "cuda" or x.is_contiguous():
+        check(pool, x, served=both_ways("avg_pool2d"), grad=True)
+        return
+    # Stock's channels-last gradient on CUDA forgets the padding, so gems' is held to the CPU's.
+    out = check(pool, x, served="avg_pool2d.default")
+    cotangent, on_host = make(*out.shape), x.cpu().requires_grad_()
+    with gems.use_gems(force=True), gems.record() as calls:
+        (ours,) = torch.autograd.grad(pool(x.requires_grad_()), x, cotangent)
+    assert calls.handled["avg_pool2d_backward.default"]
+    torch.testing.assert_close(ours.cpu(), *torch.autograd.grad(pool(on_host), on_host, cotangent.cpu()))
 
 
 def test_nan_reaches_only_its_averages():
