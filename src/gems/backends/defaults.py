@@ -18,7 +18,6 @@ class Rule:
     only_on: str | None = None
     dtypes: tuple[str, ...] = ()
     fewer_than: int | None = None
-    thinner_than: int | None = None
 
     def is_about(self, name: str, family: str) -> bool:
         return any(fnmatchcase(name, p) for p in self.ops) and any(
@@ -27,12 +26,11 @@ class Rule:
 
     @property
     def is_unconditional(self) -> bool:
-        return not self.dtypes and self.fewer_than is None and self.thinner_than is None
+        return not self.dtypes and self.fewer_than is None
 
-    def fits(self, dtype: torch.dtype | None, elements: int, shortest_side: int) -> bool:
+    def fits(self, dtype: torch.dtype | None, elements: int) -> bool:
         has_dtype = not self.dtypes or str(dtype).removeprefix("torch.") in self.dtypes
-        is_thin = self.thinner_than is None or shortest_side < self.thinner_than
-        return has_dtype and is_thin and (self.fewer_than is None or elements < self.fewer_than)
+        return has_dtype and (self.fewer_than is None or elements < self.fewer_than)
 
 
 def rules_for(backend: Backend, name: str, family: str) -> list[Rule]:

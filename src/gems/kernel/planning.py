@@ -87,8 +87,7 @@ class Planning:
 
     def _require_a_win(self) -> None:
         largest = max(self.plan.layouts.values(), key=lambda array: array.numel, default=None)
-        side = min((size for array in self.plan.layouts.values() for size in array.shape[-2:]), default=1)
-        facts = (largest.dtype, largest.numel, side) if largest else (None, 0, side)
+        facts = (largest.dtype, largest.numel) if largest else (None, 0)
         require(next((rule.serve for rule in self.rules if rule.fits(*facts)), True), "stock is faster")
 
     def _owned(self, result: Any, seen: set[Buffer] | None = None) -> Any:
