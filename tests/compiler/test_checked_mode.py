@@ -118,7 +118,14 @@ def test_race_through_two_views_of_one_storage():
         (["tl.atomic_add(x + lanes, 1)"], 192),
         (["tl.store(x + pid * 64 + lanes, 1)", "tl.store(x + pid * 64, tl.load(x + pid * 64 + 5) + 1)"], 195),
         (["tl.store(x.to(tl.pointer_type(tl.int8)) + pid, 1)"], 0x010101),
-        (["while tl.atomic_cas(y, 0, 1): pass", "tl.store(x, tl.load(x) + 1)", "tl.atomic_xchg(y, 0)"], 3),
+        (
+            [
+                "while tl.atomic_cas(y, 0, 1) == 1: pass",
+                "tl.store(x, tl.load(x) + 1)",
+                "tl.atomic_xchg(y, 0)",
+            ],
+            3,
+        ),
     ],
     ids=["atomics", "own elements", "bytes of one word", "lock"],
 )

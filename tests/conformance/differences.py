@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch.backends.cpu import get_cpu_capability
 
 import gems
 
@@ -48,6 +49,15 @@ DIFFERENCES = [
         + " special_laguerre_polynomial_l special_legendre_polynomial_p",
         "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",
         when=lambda case: any(each.isnan().any() for each in case.call.tensors),
+    ),
+    Difference(
+        "elu_backward",
+        "With torch 2.11 on AVX-512, stock's product overflows on its way to a finite result.",
+        when=lambda case: (
+            case.kind == "special"
+            and (torch.__version__ < "2.13" or get_cpu_capability() == "AVX512")
+            and gems.device().type == "cpu"
+        ),
     ),
     Difference(
         "special_zeta",

@@ -108,11 +108,16 @@ def apply_formula(
     def constant(value):
         return value if isinstance(value, tl.tensor | tl.tuple | tl.constexpr) else tl.constexpr(value)
 
+    def strides_of(own):
+        return own if isinstance(own, tl.tuple) and len(own) else None
+
     def call(function, values):
         return _generator.call_JitFunction(constant(function).value, list(map(constant, values)), {})
 
     values = [
-        operand if constant(dtype).value is None else call(read, [operand, own, dtype, coordinates, active])
+        operand
+        if constant(dtype).value is None
+        else call(read, [operand, strides_of(own), dtype, coordinates, active])
         for operand, own, dtype in zip(operands, strides, types, strict=True)
     ]
     if (function := constant(formula).value) is None:

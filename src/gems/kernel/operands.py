@@ -44,4 +44,5 @@ class Operands:
     def arguments(self, strides: Sequence[Sequence[int]]) -> tuple[list[Any], list[Any], list[Any]]:
         """`strides` has an entry for each of `walked`."""
         by_position = dict(zip(self.walked, map(Strides, strides), strict=True))
-        return self.values, [by_position.get(k) for k in range(len(self.values))], self.types
+        # Triton 3.6 loses the constants of a nested tuple that has None beside it.
+        return self.values, [by_position.get(k, ()) for k in range(len(self.values))], self.types
