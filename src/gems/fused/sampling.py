@@ -5,6 +5,7 @@ and two searches in it find the end of the nucleus and the owner of a random tic
 """
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -39,7 +40,7 @@ def sample_tokens(
     """
     if temperature == 0:
         temperature, top_k = 1.0, 1
-    options = {} if generator is None else {"generator": generator}  # Dynamo refuses `generator=None`.
+    options: dict[str, Any] = {"generator": generator} if generator else {}  # Dynamo refuses None.
     noise = torch.randint(2**62, logits.shape[:-1], device=logits.device, **options)
     return _call(logits, noise, float(temperature), top_k, None if top_p == 1 else float(top_p))
 
