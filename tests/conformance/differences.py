@@ -27,11 +27,29 @@ def _without_total_weight(outcome):
     return outcome
 
 
+def _except_where(is_excused):
+    """Rules that compare a pointwise result at all other elements. `is_excused` takes the operands."""
+
+    def normalise(outcome):
+        operands = [value for name, value in outcome.call.kwargs.items() if name != "out"]
+        wide = (torch.as_tensor(each, dtype=torch.float64, device=outcome.result.device) for each in operands)
+        outcome.result.detach().masked_fill_(is_excused(*wide), 0)
+        return outcome
+
+    return {"normalise": normalise}
+
+
+def _infinite_mean_as_nan(outcome):
+    mean = outcome.result[1]
+    mean.masked_fill_(mean.isinf(), torch.nan)
+    return outcome
+
+
 DIFFERENCES = [
     Difference(
         "_scaled_dot_product_flash_attention_for_cpu",
         "OpInfo's scores saturate the softmax, and what is left of a gradient is rounding, on both sides."
-        " tests/ops/test_attention.py compares the size of the two errors.",
+        " test_a_saturated_softmax_is_as_accurate_as_torchs compares the size of the two errors.",
         {"values": False},
         lambda case: case.kind == "gradient" and bool((case.call.kwargs["query"].abs() > 4).any()),
     ),
@@ -48,7 +66,14 @@ DIFFERENCES = [
         " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
         + " special_laguerre_polynomial_l special_legendre_polynomial_p",
         "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",
-        when=lambda case: any(each.isnan().any() for each in case.call.tensors),
+        _except_where(lambda x, n: x.isnan()),
+    ),
+    Difference(
+        "special_chebyshev_polynomial_u special_chebyshev_polynomial_w special_laguerre_polynomial_l",
+        "Among the roots of a high degree both sides are right only in absolute terms, and fp64 has no"
+        " wider type to measure them by. test_polynomials_of_high_degree compares them that way.",
+        _except_where(lambda x, n: x.isnan() | ((x.abs() <= 2) & (n >= 20))),
+        lambda case: (case.kind, case.dtype) == ("special", torch.float64),
     ),
     Difference(
         "elu_backward",
@@ -62,28 +87,37 @@ DIFFERENCES = [
     Difference(
         "special_zeta",
         "For an exponent beyond 1e13 stock multiplies an overflow by 0; gems gives the limit, not NaN.",
-        when=lambda case: any((each.double() > 1e13).any() for each in case.call.tensors),
+        _except_where(lambda exponent, shift: exponent > 1e13),
+    ),
+    Difference(
+        "igamma igammac",
+        "For a shape near the largest fp64 stock's series overflows to NaN; gems gives the limit.",
+        when=lambda case: (case.kind, case.dtype) == ("special", torch.float64),
     ),
     Difference(
         "igammac",
         "For a shape near 0 the result is about as small, and stock's is right only in absolute terms.",
         {"elementwise": False},
+        lambda case: case.kind == "special",
     ),
     Difference(
         "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1",
-        "Stock is right to only about 1e-6, in fp64 too; test_pointwise_special.py holds gems to mpmath.",
-        {"values": False},
-        lambda case: case.dtype != torch.float32,
+        "In fp64 stock is right to only about 1e-6, and loses the phase of a huge argument."
+        " test_pointwise_special.py holds gems to mpmath.",
+        {"ulps": 1e-5 / torch.finfo(torch.float64).eps}
+        | _except_where(lambda x: x.isfinite() & (x.abs() > 1e15)),
+        lambda case: case.call.kwargs["self"].dtype == torch.float64,
     ),
     Difference(
         "var_mean std_mean",
         "Beside an infinity stock's running mean is NaN, unless that comes last. gems' is always NaN.",
-        {"ignored": (1,)},
+        {"normalise": _infinite_mean_as_nan},
         lambda case: case.kind == "non-finite",
     ),
     Difference(
         "_embedding_bag _embedding_bag_forward_only",
-        "Only the op's own backward reads the other results, and stock's vary with its fast paths.",
+        "Only the op's own backward reads the other results, and stock's vary with its fast paths."
+        " test_either_pass_of_embedding_bag_may_be_torchs hands them from each side to the other.",
         {"ignored": (1, 2, 3)},
     ),
 ]
@@ -103,11 +137,6 @@ CUDA_DIFFERENCES = [
         lambda case: (
             (case.kind == "gradient" or "backward" in case.call.name) and _is_padded_and_channels_last(case)
         ),
-    ),
-    Difference(
-        "igamma igammac",
-        "For a shape near the largest fp64 stock's series overflows to NaN; gems gives the limit.",
-        when=lambda case: (case.kind, case.dtype) == ("special", torch.float64),
     ),
     Difference(
         "special_hermite_polynomial_h special_hermite_polynomial_he",

@@ -36,6 +36,9 @@ A call that gems cannot serve exactly goes to torch's own kernel, which gives it
 | `out= of another shape`, `out= of another dtype` | A non-empty `out=` that torch would resize, or one that the op does not convert to |
 | `tensor subclass`, `named tensor`, `negative view or zero tensor` | A tensor that is more than its memory |
 | `tensors on several devices`, `layout`, `pinned memory` | Memory that the kernel cannot reach, or a sparse result |
+| `freed storage` | A tensor whose storage was resized to nothing |
+| `tracing` | Sizes that `torch.jit.trace` is recording |
+| `called from a signal handler or a finaliser` | No plan yet, and has interrupted gems while it compiles |
 | `stock is faster` | A size or dtype that the vendor leaves to torch unless `force=True` |
 | `kernel failed to compile` | Hit a bug in gems, which also gives a `KernelWarning` |
 

@@ -68,6 +68,12 @@ def test_an_empty_out_that_is_also_an_input():
     check_raises(lambda empty, x: torch.cat([empty, x], out=empty), make(0), make(4))
 
 
+def test_a_list_of_inference_tensors_outside_inference_mode():
+    x = torch.inference_mode()(make)(5)
+    with gems.use_gems(force=True), pytest.raises(RuntimeError, match="update to inference tensor"):
+        torch._foreach_add_([x], 1)
+
+
 def test_freed_storage():
     x, weight = make(4, 4), make(4, 4)
     with gems.use_gems(force=True), pytest.raises(RuntimeError, match="data is not allocated"):

@@ -159,6 +159,22 @@ def test_embedding_bag(mode, options):
     check(F.embedding_bag, *arguments, mode=mode, **options, served=served, grad=True)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("overload", ["_embedding_bag.default", "_embedding_bag_backward.default"])
+def test_either_pass_of_embedding_bag_may_be_torchs(mode, overload):
+    indices, weight, offsets = make.index(7, 60), make(7, 150).requires_grad_(), tensor([0, 0, 1, 30, 30, 59])
+
+    def gradient():
+        return torch.autograd.grad(F.embedding_bag(indices, weight, offsets, mode=mode), weight, grad)
+
+    grad = make(6, 150)
+    expected = gradient()
+    with gems.use_gems(only=overload, force=True), gems.record() as calls:
+        actual = gradient()
+    assert calls.handled == {overload: 1}
+    torch.testing.assert_close(actual, expected)
+
+
 def test_embedding_bag_with_weights():
     served = ["_embedding_bag.default", "_embedding_bag_per_sample_weights_backward.default"]
     options = {"mode": "sum", "per_sample_weights": make(4, 9)}

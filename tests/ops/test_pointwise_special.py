@@ -82,7 +82,9 @@ def test_incomplete_gamma_of_a_huge_shape():
 
 
 @pytest.mark.parametrize(
-    "name", ["chebyshev_polynomial_u", "shifted_chebyshev_polynomial_w", "legendre_polynomial_p"]
+    "name",
+    """chebyshev_polynomial_u chebyshev_polynomial_w shifted_chebyshev_polynomial_w laguerre_polynomial_l
+    legendre_polynomial_p""".split(),
 )
 def test_polynomials_of_high_degree(name):
     x = tensor([-1.0, 0.0, 0.3, 1.0, 1.2], torch.float64)[:, None]

@@ -13,6 +13,7 @@ from ..backends.backend import Backend
 from ..backends.defaults import Rule
 from ..backends.selection import get_torch_device_ctx
 from ..torch_internals import Argument, is_written, type_of
+from .addresses import address_lines
 from .array import Array, Buffer
 from .copying import clone
 from .declining import Declined, decline, require
@@ -107,9 +108,7 @@ class Planning:
 
     def _pending_lines(self) -> list[str]:
         plan = self.plan
-        arguments = [buffer for buffer in plan.addressed if buffer.is_argument]
-        lines = [*plan.guards, *(f"{each.tensor}_at = {each.tensor}.data_ptr()" for each in arguments)]
-        lines += self._storage_checks(arguments) + self._overlap_checks(arguments)
+        lines = [*plan.guards, *address_lines(plan, self.written)]
         allocator = plan.backend.allocator or (
             lambda size: torch_internals.allocator(plan.backend.device_type)
         )
@@ -123,30 +122,6 @@ class Planning:
                 lines.append(step)
         plan.guards, plan.steps = [], []
         return lines
-
-    def _storage_checks(self, arguments: list[Buffer]) -> list[str]:
-        """A tensor keeps its shape when its storage is freed, as FSDP's parameters do between uses."""
-        addresses = " and ".join(f"{each.tensor}_at" for each in arguments if self.plan.layouts[each].numel)
-        return [f"if not ({addresses}): {self.plan.call(decline, 'freed storage')}"] if addresses else []
-
-    def _overlap_checks(self, arguments: list[Buffer]) -> list[str]:
-        plan = self.plan
-        sizes = {each: plan.layouts[each].span * plan.layouts[each].dtype.itemsize for each in arguments}
-        written = [each for each in self.written if sizes.get(each)]
-        declining = plan.call(decline, "overlapping output")
-        if len(written) * len(arguments) > 32:
-            spans = "".join(
-                f"({each.tensor}_at, {plan.bind((sizes[each], each in written))}), " for each in sizes
-            )
-            return [f"if {plan.bind(_any_overlap)}([{spans}]): {declining}"]
-        checks = []
-        for out in written:
-            for other in (each for each in arguments if each is not out and sizes[each]):
-                gap = f"{other.tensor}_at - {out.tensor}_at"
-                overlaps = f"{plan.bind(-sizes[other])} < {gap} < {plan.bind(sizes[out])}"
-                is_harmless = (out, other) in plan.may_coincide and sizes[out] == sizes[other]
-                checks.append(f"if {overlaps}{f' and {gap}' if is_harmless else ''}: {declining}")
-        return checks
 
     def _on_device(self, lines: list[str]) -> list[str]:
         plan = self.plan
@@ -173,17 +148,6 @@ def _device_of(backend: Backend, values: Sequence[Any]) -> torch.device:
             ):
                 return device
     return torch.device(backend.device_type, torch.get_device_module(backend.device_type).current_device())
-
-
-def _any_overlap(spans: list[tuple[int, tuple[int, bool]]]) -> bool:
-    """Each span has a start, a size and whether it is written."""
-    end_of_any = end_of_written = 0
-    for start, (size, writes) in sorted(spans):
-        if size and start < (end_of_any if writes else end_of_written):
-            return True
-        end_of_any = max(end_of_any, start + size)
-        end_of_written = max(end_of_written, (start + size) * writes)
-    return False
 
 
 @lru_cache(maxsize=4096)

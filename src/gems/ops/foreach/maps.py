@@ -10,7 +10,7 @@ from ...kernel.copying import bits, empty_like, identity
 from ...kernel.declining import require
 from ...kernel.number import number
 from ...kernel.operands import As
-from ...kernel.plan import later
+from ...kernel.plan import active, later
 from ...kernel.pointwise import expressions
 from ...kernel.registry import op
 from .batches import Map, map_all
@@ -43,7 +43,13 @@ def _each(*arguments: Any) -> Iterator[Sequence[Any]]:
         yield [argument[k] if isinstance(argument, list) else argument for argument in arguments]
 
 
+def _is_read_only(tensors: list[torch.Tensor]) -> bool:
+    return not torch.is_inference_mode_enabled() and any(map(torch.Tensor.is_inference, tensors))
+
+
 def _update(maps: list[Map], outs: list[Array]) -> None:
+    plan = active.get()
+    plan.decline_if(plan.call(_is_read_only, outs), "invalid argument")
     map_all(maps)
     later(torch.autograd.graph.increment_version, outs)  # For lists torch leaves this to the kernel.
 

@@ -12,11 +12,7 @@ from ...kernel.operands import Pointer
 from ...kernel.plan import empty, read
 from ...kernel.registry import call, op
 from ...kernel.shapes import broadcast_shapes, contiguous_strides
-
-
-@triton.jit
-def _is_nonzero(x):
-    return x != 0
+from ..reductions.logic import is_nonzero
 
 
 @triton.jit
@@ -64,7 +60,7 @@ def _selected(values: Array, mask: Array, dtype: torch.dtype) -> Array:
 def nonzero(x: Array) -> Array:
     mask = x
     if x.dtype != torch.bool:
-        elementwise(_is_nonzero, mask := empty(x.shape, torch.bool), x)
+        elementwise(is_nonzero, mask := empty(x.shape, torch.bool), x)
     positions = _selected(iota(x.shape), mask, torch.int64 if x.ndim == 1 else _counting_dtype(x))
     count = positions.numel
     if x.ndim == 1:

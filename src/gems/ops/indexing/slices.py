@@ -1,9 +1,9 @@
 """Ops whose index is a list of slices along one dimension."""
 
 import torch
-import triton
 
 from ...kernel.array import Array
+from ...kernel.combiners import times
 from ...kernel.copying import empty_like, from_host
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, NUMERIC
@@ -17,11 +17,6 @@ from ...kernel.registry import op
 from ...kernel.scattering import scatter
 from ...kernel.shapes import wrap_dim
 from .updates import INDICES, at_least_1d, reduce_into, updating
-
-
-@triton.jit
-def _times(x, factor):
-    return x * factor
 
 
 def _places(x: Array, dim: int, index: Array, wraps: bool = False) -> Places:
@@ -68,7 +63,7 @@ def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Number 
     if isinstance(alpha, Number):
         require(x.dtype in FLOATS or alpha.kind is not float)
         require(x.dtype == torch.bool or alpha.kind is not bool)
-        elementwise(_times, values := empty_like(source), source, As(alpha, x.dtype))
+        elementwise(times, values := empty_like(source), source, As(alpha, x.dtype))
     scatter(places, values, "sum")
 
 
