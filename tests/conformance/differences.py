@@ -123,10 +123,13 @@ DIFFERENCES = [
 ]
 
 
+def _is_channels_last(x):
+    return x.dim() == 4 and x.stride(1) < x.stride(3)
+
+
 def _is_padded_and_channels_last(case):
-    x = case.call.kwargs["self"]
     is_padded = torch.as_tensor(case.call.kwargs.get("padding", 0)).any()
-    return bool(is_padded) and x.dim() == 4 and x.stride(1) < x.stride(3)
+    return bool(is_padded) and _is_channels_last(case.call.kwargs["self"])
 
 
 CUDA_DIFFERENCES = [
@@ -137,6 +140,18 @@ CUDA_DIFFERENCES = [
         lambda case: (
             (case.kind == "gradient" or "backward" in case.call.name) and _is_padded_and_channels_last(case)
         ),
+    ),
+    Difference(
+        "avg_pool2d.out",
+        "For a channels-last input stock gives `out` new strides, though it has the right shape.",
+        {"strides": False},
+        lambda case: _is_channels_last(case.call.kwargs["self"]),
+    ),
+    Difference(
+        "_weight_norm_interface",
+        "Stock's fp64 norm has only fp32's precision.",
+        {"values": False},
+        lambda case: case.dtype == torch.float64,
     ),
     Difference(
         "special_hermite_polynomial_h special_hermite_polynomial_he",
