@@ -45,6 +45,8 @@ def _infinite_mean_as_nan(outcome):
     return outcome
 
 
+BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
+
 DIFFERENCES = [
     Difference(
         "_scaled_dot_product_flash_attention_for_cpu",
@@ -101,12 +103,18 @@ DIFFERENCES = [
         lambda case: case.kind == "special",
     ),
     Difference(
-        "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1",
+        BESSELS,
         "In fp64 stock is right to only about 1e-6, and loses the phase of a huge argument."
         " test_pointwise_special.py holds gems to mpmath.",
         {"ulps": 1e-5 / torch.finfo(torch.float64).eps}
         | _except_where(lambda x: x.isfinite() & (x.abs() > 1e15)),
         lambda case: case.call.kwargs["self"].dtype == torch.float64,
+    ),
+    Difference(
+        BESSELS,
+        "The same, for integers. Their fp64 truth is stock's too, and cannot be nudged to allow for that.",
+        {"ulps": 1e-5 / torch.finfo(torch.float32).eps} | _except_where(lambda x: x.abs() > 1e6),
+        lambda case: not case.call.kwargs["self"].is_floating_point(),
     ),
     Difference(
         "var_mean std_mean",
