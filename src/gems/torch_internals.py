@@ -58,7 +58,7 @@ def is_written(argument: Argument) -> bool:
 
 def type_of(argument: Argument) -> str:
     """Such as `Tensor`, `Optional[number]`, `List[int]` or `ScalarType`."""
-    return str(argument.real_type)  # type: ignore[attr-defined]
+    return str(argument.real_type)
 
 
 def is_dispatched(overload: Overload) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -23,7 +24,7 @@ class Buffer:
 class Strides(tuple[int, ...]):
     """A kernel is compiled for which of these are -1, 0 or 1."""
 
-    def __getitem__(self, key):  # type: ignore[no-untyped-def]
+    def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
         return Strides(item) if isinstance(key, slice) else item
 

@@ -124,11 +124,13 @@ class Expression:
         operand, dtype = self.operands[position], torch.uint8 if self.common == torch.bool else self.common
         if operand is None or isinstance(operand, As):
             return operand
-        is_number = isinstance(operand, Number)
-        is_scalar = position == 1 and (is_number or operand.numel == 1) if on_cpu() else is_number
+        if isinstance(operand, Number):
+            operand, is_scalar = replace(operand, dtype=None), position == 1 or not on_cpu()
+        else:
+            is_scalar = position == 1 and operand.numel == 1 and on_cpu()
         if is_scalar and not self.rule.rounds_numbers:
             dtype = opmath(dtype)
-        return As(replace(operand, dtype=None) if is_number else operand, dtype)
+        return As(operand, dtype)
 
     def _parameter(self, parameter: Any) -> Any:
         if isinstance(parameter, Number) or type(parameter) in (int, float):

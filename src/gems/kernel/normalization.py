@@ -72,7 +72,7 @@ def _normalize(
     if FINISH is not None:
         totals = (FINISH(*totals, *parameters),) if STATISTICS == 1 else FINISH(*totals, *parameters)
 
-    statistics = ()
+    statistics: tl.tuple = ()
     for k in tl.static_range(STATISTICS):
         statistics += (tl.expand_dims(totals[k], AXIS),)
     if ONE_STEP:

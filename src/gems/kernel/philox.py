@@ -100,7 +100,7 @@ def _bits64(a, b, c, d):
 
 class Noise(NamedTuple):
     draw: JITFunction  # From one counter's four words.
-    count: int
+    numbers: int  # That one draw gives.
 
 
 BITS = Noise(_bits64, 2)
@@ -151,7 +151,7 @@ def sample(
         return copy(out, sample(formula, noise, generator, empty_like(out), first, second))
     if out.numel:
         config = tiles("sample")
-        share = cdiv(out.numel, 16 * noise.count) * 16
+        share = cdiv(out.numel, 16 * noise.numbers) * 16
         parameters = [
             _laid_out_like(out, each) if isinstance(each, Array) else each for each in (first, second)
         ]

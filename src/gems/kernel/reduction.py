@@ -59,7 +59,7 @@ def keep_constants(*nested, _semantic=None):
 
 @triton.jit
 def filled(SHAPE: tl.constexpr, identity, fields):
-    totals = ()
+    totals: tl.tuple = ()
     for k in tl.static_range(len(fields)):
         totals += (tl.full(SHAPE, identity[k], fields[k]),)
     return totals
@@ -67,7 +67,7 @@ def filled(SHAPE: tl.constexpr, identity, fields):
 
 @triton.jit
 def as_fields(values, active, identity, fields):
-    masked = ()
+    masked: tl.tuple = ()
     for k in tl.static_range(len(fields)):
         masked += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
     return masked
@@ -76,7 +76,7 @@ def as_fields(values, active, identity, fields):
 @triton.jit
 def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
     if APART:
-        totals = ()
+        totals: tl.tuple = ()
         for k in tl.static_range(len(left)):
             totals += (COMBINE(left[k], right[k]),)
     else:
@@ -87,7 +87,7 @@ def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
 @triton.jit
 def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
     if APART:
-        totals = ()
+        totals: tl.tuple = ()
         for k in tl.static_range(len(blocks)):
             totals += (reduce_with(blocks[k], AXIS, COMBINE),)
     else:

@@ -43,7 +43,7 @@ def _scan(
         values = apply_formula(None, read_operand, operands, strides, types, coordinates, active)
         values = as_fields(values, active, identity, fields)
         total = total_along(values, AXIS, COMBINE, FIELDS == 1)
-        before = ()
+        before: tl.tuple = ()
         for k in tl.static_range(FIELDS):
             before += (tl.broadcast_to(tl.expand_dims(carried[k], AXIS), active.shape),)
         running = combined(before, scan_with(values, AXIS, COMBINE), COMBINE, FIELDS == 1)
