@@ -18,15 +18,7 @@ from .elementwise import elementwise
 from .launch import launch
 from .operands import Operands
 from .plan import empty
-from .reduction import (
-    Reduction,
-    keep_constants,
-    reduce,
-    reduced_shape,
-    shape_of,
-    total_of_part,
-    total_of_step,
-)
+from .reduction import Reduction, reduce, reduced_shape, shape_of, total_of_part, total_of_step
 from .sweep import Sweep, locate, locate_result
 
 
@@ -82,7 +74,6 @@ def _normalize(
             FORMULA, AXIS, KEPT, REDUCED,
         )  # fmt: skip
     else:
-        keep_constants(strides, extra_strides)
         for step in range(extent[3]):
             _map_step(
                 tile, step, extent, outputs, output_strides, _joined(statistics, operands, extras),

@@ -50,13 +50,6 @@ class Reduction:
         }  # fmt: skip
 
 
-@tl.core.builtin
-def keep_constants(*nested, _semantic=None):
-    """Comes before a loop. In one, Triton 3.6 would lose the constants of a tuple that follows a None."""
-    for each in nested:
-        each.type = tl.tuple([tl.constexpr(None) if item is None else item for item in each]).type
-
-
 @triton.jit
 def filled(SHAPE: tl.constexpr, identity, fields):
     totals: tl.tuple = ()
@@ -140,7 +133,6 @@ def total_of_part(
     else:
         totals = filled((KEPT,), identity, fields)
     first, last = steps_of(tile, extent)
-    keep_constants(strides)
     for step in range(first, last):
         new = total_of_step(
             tile, step, extent, operands, strides, types, identity, fields,
