@@ -47,6 +47,8 @@ def _infinite_mean_as_nan(outcome):
 
 BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
 
+CHEBYSHEV = " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
+
 DIFFERENCES = [
     Difference(
         "_scaled_dot_product_flash_attention_for_cpu",
@@ -65,8 +67,7 @@ DIFFERENCES = [
         {"values": False},
     ),
     Difference(
-        " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
-        + " special_laguerre_polynomial_l special_legendre_polynomial_p",
+        f"{CHEBYSHEV} special_laguerre_polynomial_l special_legendre_polynomial_p",
         "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",
         _except_where(lambda x, n: x.isnan()),
     ),
@@ -162,7 +163,7 @@ CUDA_DIFFERENCES = [
         lambda case: case.dtype == torch.float64,
     ),
     Difference(
-        "special_hermite_polynomial_h special_hermite_polynomial_he",
+        f"{CHEBYSHEV} special_hermite_polynomial_h special_hermite_polynomial_he",
         "Stock casts the degree to int64, which C++ leaves undefined beyond its range. gems follows the CPU.",
         when=lambda case: bool((torch.as_tensor(case.call.kwargs["n"]).double() >= 2**63).any()),
     ),
