@@ -14,7 +14,7 @@ from triton.compiler.errors import CompilationError
 from .. import torch_internals
 from ..backends.backend import Backend
 from ..backends.defaults import Rule
-from ..compiler.errors import KernelAssertionError
+from ..compiler.errors import KernelAssertionError, KernelCheckError
 from ..torch_internals import Argument, type_of
 from ..warning import KernelWarning
 from .declining import Declined, decline
@@ -77,7 +77,7 @@ def make_entry(
         planning = Planning(operator, backend, rules, values)
         try:
             function = planning.function()
-        except (KernelAssertionError, MemoryError, torch.OutOfMemoryError):
+        except (KernelAssertionError, KernelCheckError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             _warn(operator.name, error)

@@ -18,6 +18,7 @@ from ..torch_internals import keep_busy
 Call = Callable[[], Any]
 
 _BATCHES = 15
+_SETTLING_CALLS = 40
 _MOST_QUEUED_CALLS = 50  # A full launch queue would block the host, and be timed as its work.
 _CYCLES_PER_SECOND = 2e9
 
@@ -55,8 +56,11 @@ def sample(call: Call, device: torch.device, seconds: float) -> Times:
     if device.type == "cpu":
         if first.call > 10 * seconds:  # warming is worth nothing to so long a call
             return first
-        # malloc takes a few calls to settle on its blocks, and faults pages in until it has.
-        repeats = max(1, int(seconds / wall_time(call, device).call))
+        # Switching gems moves malloc to fresh blocks, which take some twenty calls to settle in the cache.
+        once = wall_time(call, device).call
+        if settling := min(_SETTLING_CALLS, int(2 * seconds / once)):
+            once = wall_time(call, device, settling).call
+        repeats = max(1, int(seconds / once))
         batches = min(repeats, _BATCHES)
         return Times(
             statistics.median(wall_time(call, device, repeats // batches).call for _ in range(batches))
