@@ -29,11 +29,12 @@ ARGUMENTS = {
     "add_layer_norm": lambda: (rows(), rows(), make(200), make(200)),
     "silu_and_mul": lambda: (rows(), rows()),
     "gelu_and_mul": lambda: (rows(),),
+    # Tracing changes the gradients' strides, and so the order of torch's sum for cos and sin, which cancels.
     "rotary_embedding": lambda: (
-        make(2, 19, 4, 64).transpose(1, 2),
-        make(2, 2, 19, 64),
-        make(19, 64),
-        make(19, 64),
+        make(2, 19, 4, 64).double().transpose(1, 2),
+        make(2, 2, 19, 64).double(),
+        make(19, 64).double(),
+        make(19, 64).double(),
     ),
     "cross_entropy": lambda: (make(3, 50), labels()),
     "linear_cross_entropy": lambda: (make(3, 24), make(301, 24), labels()),
