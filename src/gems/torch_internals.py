@@ -40,10 +40,6 @@ def arguments_of(overload: Overload) -> list[Argument]:
     return overload._schema.arguments
 
 
-def returns_of(overload: Overload) -> list[Argument]:
-    return overload._schema.returns
-
-
 def schema_of(overload: Overload) -> str:
     return str(overload._schema)
 

@@ -39,8 +39,7 @@ class Element:
         return f"*{self.pointee}" if self.pointee else self.name
 
 
-I1, I32, I64 = Element("i1", 1), Element("i32", 32), Element("i64", 64)
-F32, F64 = Element("f32", 32), Element("f64", 64)
+I64, F32 = Element("i64", 64), Element("f32", 32)
 
 
 @dataclass(eq=False)
