@@ -3,8 +3,7 @@
 An entry is for a case where stock is wrong or promises nothing. A bug of gems' does not belong here.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from torch.backends.cpu import get_cpu_capability
@@ -12,19 +11,8 @@ from torch.backends.cpu import get_cpu_capability
 import gems
 
 from .calls import stem
-
-
-@dataclass(frozen=True)
-class Difference:
-    ops: str  # overloads, or stems for all forms of an op
-    reason: str
-    rules: dict = field(default_factory=dict)  # changes to `compare.Rules`; none drops the case
-    when: Callable = lambda case: True
-
-
-def _without_total_weight(outcome):
-    outcome.result[1].zero_()
-    return outcome
+from .cuda_differences import CUDA_DIFFERENCES, is_fatal_to_stock_cuda
+from .difference import CHEBYSHEV, Difference
 
 
 def _except_where(is_excused):
@@ -46,8 +34,6 @@ def _infinite_mean_as_nan(outcome):
 
 
 BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
-
-CHEBYSHEV = " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
 
 DIFFERENCES = [
     Difference(
@@ -132,71 +118,14 @@ DIFFERENCES = [
 ]
 
 
-def _is_channels_last(x):
-    return x.dim() == 4 and x.stride(1) < x.stride(3)
-
-
-def _is_padded_and_channels_last(case):
-    is_padded = torch.as_tensor(case.call.kwargs.get("padding", 0)).any()
-    return bool(is_padded) and _is_channels_last(case.call.kwargs["self"])
-
-
-CUDA_DIFFERENCES = [
-    Difference(
-        "avg_pool2d avg_pool2d_backward",
-        "Stock's channels-last gradient forgets the padding. test_pooling.py holds gems to the CPU's.",
-        {"values": False},
-        lambda case: (
-            (case.kind == "gradient" or "backward" in case.call.name) and _is_padded_and_channels_last(case)
-        ),
-    ),
-    Difference(
-        "avg_pool2d.out",
-        "For a channels-last input stock gives `out` new strides, though it has the right shape.",
-        {"strides": False},
-        lambda case: _is_channels_last(case.call.kwargs["self"]),
-    ),
-    Difference(
-        "_weight_norm_interface",
-        "Stock's fp64 norm has only fp32's precision.",
-        {"values": False},
-        lambda case: case.dtype == torch.float64,
-    ),
-    Difference(
-        f"{CHEBYSHEV} special_hermite_polynomial_h special_hermite_polynomial_he",
-        "Stock casts the degree to int64, which C++ leaves undefined beyond its range. gems follows the CPU.",
-        when=lambda case: bool((torch.as_tensor(case.call.kwargs["n"]).double() >= 2**63).any()),
-    ),
-    Difference(
-        "nll_loss2d_forward.output",
-        "Without a reduction stock leaves `total_weight` unwritten; gems stores 0.",
-        {"normalise": _without_total_weight},
-        lambda case: case.call.kwargs["reduction"] == 0,
-    ),
-    Difference(
-        "median nanmedian",
-        "Stock's kernel refuses more than 25 dimensions; gems has no such limit.",
-        when=lambda case: case.call.kwargs["self"].dim() > 25,
-    ),
-    Difference(
-        "channel_shuffle",
-        "Stock takes a view that a transposed input does not allow, and raises.",
-        when=lambda case: case.kind == "transposed",
-    ),
-    Difference(
-        "_foreach_pow.ScalarAndTensor",
-        "Stock's results are contiguous or like the exponents, depending on whether its fast path applies.",
-        {"strides": False},
-    ),
-]
-
-
 # Stock dies of SIGFPE on the least integer divided by -1.
 DIVIDES = {"div", "floor_divide", "fmod", "gcd", "lcm", "remainder"}
 
 
 def is_fatal_to_stock(name, arguments):
     """Derived calls that would take the process down."""
+    if gems.device().type == "cuda" and is_fatal_to_stock_cuda(name, arguments):
+        return True
     if name.startswith("_native_batch_norm_legit.no_stats"):
         return not arguments["training"]  # reads the statistics that it does not have
     if "upsample_bi" in name and name.endswith("out"):

@@ -1,0 +1,14 @@
+"""The form of an entry in `differences.py` and `cuda_differences.py`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+CHEBYSHEV = " ".join(f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw")
+
+
+@dataclass(frozen=True)
+class Difference:
+    ops: str  # overloads, or stems for all forms of an op
+    reason: str
+    rules: dict = field(default_factory=dict)  # changes to `compare.Rules`; none drops the case
+    when: Callable = lambda case: True
