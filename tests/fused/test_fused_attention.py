@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+import gems
 from gems.fused import attention, paged_attention
 from gems.fused.attention_unfused import dropout_gains
 
@@ -18,7 +19,18 @@ from ..attention_reference import (
 from ..support import DEVICE, make, tensor
 
 
-def test_window_soft_cap_and_boolean_mask():
+@pytest.fixture
+def served():
+    """The calls that gems' kernels have served in this test, by op."""
+    with gems.record() as calls:
+        yield calls.handled
+
+
+def passes(forward, backward):
+    return {"gems.attention": forward, "gems.attention_backward": backward}
+
+
+def test_window_soft_cap_and_boolean_mask(served):
     inputs, mask = qkv(2, 4, 2, 300, 400, 32), make(2, 1, 300, 400, dtype=torch.bool)
     mask[0, 0, 17] = False
     for window in (200, 3), (0, 0), (10**12, 150):
@@ -28,17 +40,19 @@ def test_window_soft_cap_and_boolean_mask():
             assert_near(out, reference(*inputs, mask, **options))
         else:
             assert_near_with_gradients(out, reference(*inputs, mask, **options), inputs)
+    assert served == passes(3, 2)
 
 
-def test_packed_sequences():
+def test_packed_sequences(served):
     inputs = [normal(300, heads, 32) for heads in (4, 2, 2)]
     starts = tensor([0, 1, 1, 200, 290])
     expected = packed_reference(*(each[:290] for each in inputs), starts, starts, causal=True)
     out = attention(*inputs, causal=True, q_starts=starts, max_q=199)
     assert_near_with_gradients(out, torch.cat([expected, expected.new_zeros(10, 4, 32)]), inputs)
+    assert served == passes(1, 1)
 
 
-def test_dropout():
+def test_dropout(served):
     q, k, v = inputs = qkv(2, 2, 1, 150, 200, 64)
     torch.manual_seed(1)
     out, other = (attention(*inputs, causal=True, dropout=0.25) for _ in range(2))
@@ -53,6 +67,7 @@ def test_dropout():
     for dim, step in (0, 1), (1, 1), (2, 1), (3, 1), (3, 4), (3, 64), (2, 64):
         assert (noise * noise.roll(step, dim)).mean().abs() < bound
     assert not attention(q, k, v, causal=True, dropout=1.0).any()
+    assert served == passes(4, 1)  # `dropout_gains` is a call too.
 
 
 def paged(lengths, block_size, blocks_each):
@@ -70,7 +85,7 @@ def paged(lengths, block_size, blocks_each):
 @pytest.mark.parametrize(
     ("lengths", "block_size", "tokens", "window"), [([1, 0, 2100, 16], 16, 1, None), ([3, 100, 77], 5, 3, 40)]
 )
-def test_paged_decoding(lengths, block_size, tokens, window):
+def test_paged_decoding(lengths, block_size, tokens, window, served):
     cache, sequences = paged(lengths, block_size, max(lengths) // block_size + 2)
     q = torch.randn(len(lengths), tokens, 6, 64, device=DEVICE)
     out = paged_attention(q.squeeze(1), *cache, window=window).view(q.shape)
@@ -78,6 +93,7 @@ def test_paged_decoding(lengths, block_size, tokens, window):
         by_head = (each.transpose(0, 1) for each in (q[index], k, v))
         expected = reference(*by_head, causal=True, align_end=True, window=(window, None))
         assert_near(out[index], expected.transpose(0, 1))
+    assert served == {"gems.paged_attention": 1}
 
 
 @pytest.mark.skipif(DEVICE.type != "cpu", reason="a GPU's assertion ends the process")
@@ -110,14 +126,15 @@ def test_bad_arguments_are_explained():
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 2, 40, 40, 64), (1, 2, 2, 0, 40, 64), (1, 2, 2, 40, 0, 64)])
-def test_empty(shape):
+def test_empty(shape, served):
     inputs = qkv(*shape)
     out = attention(*inputs, causal=True)
     assert out.shape == inputs[0].shape
     assert not any(each.any() for each in (out, *torch.autograd.grad(out, inputs, torch.ones_like(out))))
+    assert served == passes(1, 1)
 
 
-def test_opcheck():
+def test_opcheck(served):
     options = None, None, None, 0, 0, None, 0.0, None, 0, False, None
     torch.library.opcheck(
         torch.ops.gems.attention.default, (*qkv(2, 2, 2, 70, 90, 64), normal(70, 90), *options)
@@ -125,9 +142,10 @@ def test_opcheck():
     cache, _ = paged([1, 0, 2100, 16], 16, 133)
     cache = [each.nan_to_num() for each in cache]
     torch.library.opcheck(torch.ops.gems.paged_attention.default, (make(4, 6, 64), *cache, None, None, None))
+    assert set(served) == {"gems.attention", "gems.attention_backward", "gems.paged_attention"}
 
 
-def test_compiles_as_one_graph_and_draws_anew():
+def test_compiles_as_one_graph_and_draws_anew(served):
     q, k, v = qkv(2, 2, 1, 150, 200, 64)
     compiled = torch.compile(attention, backend="aot_eager", fullgraph=True)
     assert_near_with_gradients(compiled(q, k, v, causal=True), reference(q, k, v, causal=True), (q, k, v))
@@ -135,6 +153,7 @@ def test_compiles_as_one_graph_and_draws_anew():
     assert not torch.equal(out, other)
     (dv,) = torch.autograd.grad(out, v, q)
     torch.testing.assert_close((dv * v).sum(), (q * out).sum(), rtol=1e-4, atol=1e-3)
+    assert served == passes(3, 2)
 
 
 def allocated_bytes(length):
@@ -146,7 +165,8 @@ def allocated_bytes(length):
     return sum(max(getattr(event, field), 0) for event in profiler.events())
 
 
-def test_memory_grows_linearly():
+def test_memory_grows_linearly(served):
     short, long = allocated_bytes(1024), allocated_bytes(10240)
     assert 8 * short < long < 11 * short
     assert 4 * 10240 * 64 * 4 <= long < 10240**2
+    assert served == passes(2, 2)

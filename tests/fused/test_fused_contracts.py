@@ -5,6 +5,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import gems
 from gems import fused
 from gems.fused import projections
 
@@ -70,7 +71,9 @@ def test_every_op_is_listed():
 def opcheck(function, *arguments):
     with Spy() as spy:
         function(*arguments)
-    torch.library.opcheck(*spy.call)
+    with gems.record() as calls:
+        torch.library.opcheck(*spy.call)
+    assert calls.handled[spy.call[0].name().replace("::", ".")]
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
@@ -88,7 +91,9 @@ def test_opcheck_of_the_ops_that_patched_models_decode_with():
 def test_compiles_whole(name):
     def outcome(function):
         arguments = arguments_of(name)
-        results = [each for each in tree_leaves(function(*arguments)) if each is not None]
+        with gems.record() as calls:
+            results = [each for each in tree_leaves(function(*arguments)) if each is not None]
+        assert calls.handled[f"gems.{name}"] == 1
         if name not in WITHOUT_GRADIENTS:
             sum(each.square().sum() for each in results).backward()
         return results, arguments, [each.grad for each in arguments if isinstance(each, torch.Tensor)]
@@ -141,12 +146,16 @@ def test_bad_input(message):
 @pytest.mark.parametrize("name", ["rms_norm", "silu_and_mul", "cross_entropy", "linear_cross_entropy"])
 def test_a_second_derivative_is_refused(name):
     arguments = arguments_of(name)
-    loss = getattr(fused, name)(*arguments).square().sum()
+    with gems.record() as calls:
+        loss = getattr(fused, name)(*arguments).square().sum()
+    assert calls.handled[f"gems.{name}"] == 1
     with pytest.raises(NotImplementedError, match=r"no second derivative|backward cannot be differentiated"):
         torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
 
 
 def test_negative_views_and_meta_tensors_go_through_the_dispatcher():
     negative = torch.complex(rows(), rows()).conj().imag
-    assert torch.equal(fused.rms_norm(negative), fused.rms_norm(negative.resolve_neg()))
-    assert fused.silu_and_mul(torch.empty(3, 8, device="meta")).shape == (3, 4)
+    with gems.record() as calls:
+        assert torch.equal(fused.rms_norm(negative), fused.rms_norm(negative.resolve_neg()))
+        assert fused.silu_and_mul(torch.empty(3, 8, device="meta")).shape == (3, 4)
+    assert calls.handled == {"gems.rms_norm": 2}
