@@ -21,8 +21,14 @@ class Report:
     fallbacks: dict = field(default_factory=dict)  # (overload, reason) -> valid cases
 
 
+def _seed():
+    """For each absent kind of device, `torch.manual_seed` would store a stack trace, which is slow."""
+    seed = torch.default_generator.manual_seed if gems.device().type == "cpu" else torch.manual_seed
+    seed(0)
+
+
 def _run_stock(call, case):
-    torch.manual_seed(0)
+    _seed()
     return run(call.copy(), gradients=case.kind == "gradient")
 
 
@@ -55,7 +61,7 @@ def _judge(case, ours, served):
 def replay(name, cases):
     # Copies are made first, so that gems runs nothing but the calls themselves.
     copies, runs = [case.call.copy() for case in cases], []
-    torch.manual_seed(0)
+    _seed()
     with gems.use_gems(force=True):
         for case, copy in zip(cases, copies, strict=True):
             with gems.record() as calls:
