@@ -6,12 +6,13 @@ import pytest
 import torch
 
 import gems
+from gems.backends.selection import selected_backend
+from gems.dispatch.catalogue import operators_of
 from gems.tools.coverage import measure
 
 from .calls import overload, stem
 from .cases import cases_for
 from .outcome import run
-from .registry import operators
 from .replay import replay
 
 WANTED = [line for line in Path(__file__).with_name("wanted.txt").read_text().splitlines() if line[0] != "#"]
@@ -21,14 +22,12 @@ CPU_ONLY = {
     "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
-# Torch has a kernel for it on Apple GPUs alone, so nothing calls it here, and gems has none either.
-NOT_COVERED = {"max_pool2d_backward.default"}
 CALLS_TRIED = 3
 
 
 def _unregistered():
     elsewhere = CUDA_ONLY if gems.device().type == "cpu" else CPU_ONLY
-    names = (name for name in WANTED if name not in operators() and overload(name))
+    names = (name for name in WANTED if name not in operators_of(selected_backend()) and overload(name))
     return [name for name in names if stem(name) not in LEFT_TO_TORCH | elsewhere]
 
 
@@ -49,8 +48,6 @@ def _is_ordinary(case):
 
 @pytest.mark.parametrize("name", _unregistered())
 def test_composite_runs_on_gems(name):
-    if name in NOT_COVERED:
-        pytest.xfail("not covered: torch has no kernel for this device to compare with")
     cases = [case for case in cases_for(name, "quick") if _is_ordinary(case)][-CALLS_TRIED:]
     if not cases:
         pytest.fail("not registered, and there is no sample to show what it calls", pytrace=False)

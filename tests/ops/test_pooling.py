@@ -39,6 +39,39 @@ def test_max_pool_gives_ties_to_the_first(layout, options):
     )
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "options"),
+    [
+        ((2, 70, 37, 30), torch.float32, torch.contiguous_format, ([3, 3], [2, 2], [1, 1])),
+        ((2, 70, 37, 30), torch.float32, torch.channels_last, ([3, 2], [1, 3], [1], [3, 2], True)),
+        ((3, 9, 8), torch.bfloat16, torch.contiguous_format, ([2],)),
+        ((0, 3, 9, 8), torch.float64, torch.contiguous_format, ([2],)),
+    ],
+    ids=["resnet", "dilated", "no batch", "empty"],
+)
+def test_max_pool_gradient_without_indices(shape, dtype, layout, options):
+    x = make(*shape, low=0, high=3, dtype=dtype).floor().to(memory_format=layout)
+    x[..., 1, 1] = torch.nan
+    out = torch.max_pool2d(x.requires_grad_(), *options)
+    grad = make(*out.shape, dtype=dtype).round()  # Sums of these are exact in any order.
+    with gems.use_gems(force=True), gems.record() as calls:
+        ours = torch.ops.aten.max_pool2d_backward(grad, x.detach(), *options)
+    assert calls.handled == {"max_pool2d_backward.default": 1}
+    (expected,) = torch.autograd.grad(out, x, grad)
+    torch.testing.assert_close(ours, expected, rtol=0, atol=0, check_stride=True)
+
+
+def test_max_pool_gradient_without_indices_has_nothing_to_fall_back_on():
+    backward, x, grad = torch.ops.aten.max_pool2d_backward, make(1, 2, 4, 4), make(1, 2, 2, 2)
+    bad_calls = {"invalid argument": (grad, x, [3]), "dtype int64": (grad.long(), x.long(), [2])}
+    for reason, arguments in bad_calls.items():
+        message = rf"max_pool2d_backward.default \({reason}\), and torch has no \w+ kernel"
+        with gems.use_gems("max_pool2d_backward", force=True), pytest.raises(RuntimeError, match=message):
+            backward(*arguments)
+    with pytest.raises(NotImplementedError, match="Could not run"):
+        backward(grad, x, [2])
+
+
 def test_max_pool_of_non_finite_values():
     x = make(2, 3, 12, 12)
     x[x < 3], x[x > 8] = -torch.inf, torch.nan

@@ -13,6 +13,10 @@ from ..torch_internals import runs_on
 
 Names = Iterable[str] | str | None
 
+# torch has these only for Apple GPUs, and gems for every device. Any other overload that torch lacks on a
+# device belongs to another device's library, as cuDNN's attention does.
+_ADDED = {"max_pool2d_backward.default"}
+
 
 @cache
 def operators_of(backend: Backend) -> dict[str, Operator]:
@@ -22,7 +26,9 @@ def operators_of(backend: Backend) -> dict[str, Operator]:
         point.load()
     declared = registry.operators | registry.overrides.get(backend.name, {})
     return {
-        name: each for name, each in sorted(declared.items()) if runs_on(each.overload, backend.dispatch_key)
+        name: each
+        for name, each in sorted(declared.items())
+        if name in _ADDED or runs_on(each.overload, backend.dispatch_key)
     }
 
 

@@ -1,7 +1,8 @@
 """Hands a call to the kernel that torch had before gems."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 
@@ -12,6 +13,8 @@ from ..kernel.registry import Operator
 
 def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     """Must be made before gems' own kernel is registered."""
+    if not torch_internals.runs_on(operator.overload, dispatch_key):
+        return partial(_refuse, operator.name, dispatch_key)
     stock = torch.library.get_kernel(operator.overload, dispatch_key)
     keywords = [argument.name for argument in operator.arguments if argument.kwarg_only]
     positional = len(operator.arguments) - len(keywords)
@@ -28,3 +31,9 @@ def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
         return call()
 
     return fall_back
+
+
+def _refuse(name: str, dispatch_key: str, keyset: Any, reason: str, *values: Any) -> NoReturn:
+    raise RuntimeError(
+        f"gems cannot serve this call of {name} ({reason}), and torch has no {dispatch_key} kernel for it"
+    )

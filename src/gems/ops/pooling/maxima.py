@@ -86,6 +86,13 @@ def max_unpool3d(x: Array, indices: Array, size: list[int], stride: list[int], p
     return _unpool(x, indices, size, 3)
 
 
+@op("max_pool2d_backward", dtypes=FLOATS)
+def max_pool2d_backward(grad: Array, x: Array, *options: Any) -> Array:
+    """No indices were saved, so the winners are found again."""
+    axes = sliding(x, 2, *options)
+    return _gradient(grad, x, _pool(x, axes)[1], axes)
+
+
 def _declare(rank: int) -> None:
     @op(f"max_pool{rank}d_with_indices", dtypes=NUMERIC, out=rank == 2)
     def max_pool(x: Array, *options: Any) -> tuple[Array, Array]:
