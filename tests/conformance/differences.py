@@ -6,7 +6,6 @@ An entry is for a case where stock is wrong or promises nothing. A bug of gems' 
 from dataclasses import replace
 
 import torch
-from torch.backends.cpu import get_cpu_capability
 
 import gems
 
@@ -63,15 +62,6 @@ DIFFERENCES = [
         " wider type to measure them by. test_polynomials_of_high_degree compares them that way.",
         _except_where(lambda x, n: x.isnan() | ((x.abs() <= 2) & (n >= 20))),
         lambda case: (case.kind, case.dtype) == ("special", torch.float64),
-    ),
-    Difference(
-        "elu_backward",
-        "With torch 2.11 on AVX-512, stock's product overflows on its way to a finite result.",
-        when=lambda case: (
-            case.kind == "special"
-            and (torch.__version__ < "2.13" or get_cpu_capability() == "AVX512")
-            and gems.device().type == "cpu"
-        ),
     ),
     Difference(
         "special_zeta",

@@ -106,8 +106,6 @@ def celu(x: Array, alpha: Parameter) -> Expression:
 def _elu_backward(grad, x, alpha, scale, input_scale, IS_RESULT: tl.constexpr, ON_CPU: tl.constexpr):
     if IS_RESULT:
         curved = grad * input_scale * (x + alpha * scale)
-    elif ON_CPU:
-        curved = grad * input_scale * (alpha * scale * libdevice.exp(x * input_scale))
     else:
         curved = grad * input_scale * (alpha * scale) * libdevice.exp(x * input_scale)
     return tl.where(or_nan(x <= 0, x, ON_CPU), curved, grad * scale)
