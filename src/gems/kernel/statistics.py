@@ -10,16 +10,27 @@ from .reduction import Reduction
 
 
 @triton.jit
+def _moments_around_zero(x, active, count, AXIS: tl.constexpr):
+    x = tl.where(active, x, 0)
+    total, squares = tl.sum(x, AXIS), tl.sum(x * x, AXIS)
+    mean = total / count
+    return mean, squares - mean * total
+
+
+@triton.jit
 def _moments_of_tile(x, active, count, AXIS: tl.constexpr):
-    """Two passes. The deviations' own sum makes up for the rounding of the first mean."""
+    """One pass, which loses at most a bit while the mean is within a standard deviation of zero.
+
+    Otherwise a second goes round that mean, and makes up for its rounding.
+    """
     count = count.to(x.dtype)
-    rough = tl.sum(tl.where(active, x, 0), AXIS) / count
-    deviation = tl.where(active, x - tl.expand_dims(rough, AXIS), 0)
-    drift, squares = tl.sum(deviation, AXIS), tl.sum(deviation * deviation, AXIS)
-    shift = drift / count
-    squares -= shift * drift
-    mean = rough + shift
-    return tl.broadcast_to(count, mean.shape), mean, tl.where(squares < 0, 0, squares)
+    mean, squares = _moments_around_zero(x, active, count, AXIS)
+    is_centred = (mean * mean * count <= squares) & (squares < float("inf"))
+    if tl.min(is_centred.to(tl.int32)) == 0:
+        shift, recentred = _moments_around_zero(x - tl.expand_dims(mean, AXIS), active, count, AXIS)
+        mean = tl.where(is_centred, mean, mean + shift)
+        squares = tl.where(is_centred, squares, tl.where(recentred < 0, 0, recentred))
+    return tl.broadcast_to(count, mean.shape), mean, squares
 
 
 @triton.jit

@@ -1,8 +1,9 @@
 """Keeps memory busy while a kernel computes.
 
 Of several passes over one row, only the first reads from memory and only the last writes. So the costliest
-fetches the lines that a later one will store to, and those just after the row, where the next program
-usually reads. A lone reducing pass fetches a page ahead, because the CPU's own prefetcher stops at each.
+before the last fetches the lines that will be stored to, and the costliest after the first fetches those
+just after the row, where the next program usually reads. A lone reducing pass fetches a page ahead, because
+the CPU's own prefetcher stops at each.
 """
 
 from ..ir import Op, lane_axis
@@ -34,10 +35,14 @@ def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
         axis = lane_axis(nest.shape)
         reduces = any(op.name == "reduce" and op.attributes["axis"] == axis for op in nest.statements)
         return dict.fromkeys(accesses("load", passes), _PAGE) if reduces else {}
-    if sum(size > 1 for size in nest.shape) != 1 or nest is not max(passes[1:], key=cost):
+    if sum(size > 1 for size in nest.shape) != 1:
         return {}
-    loads = {op: op.result.numel * op.result.element.size for op in accesses("load", passes[:1])}
-    return loads | dict.fromkeys(accesses("store", passes[passes.index(nest) + 1 :]), 0)
+    ahead: dict[Op, int] = {}
+    if nest is max(passes[1:], key=cost):
+        ahead |= {op: op.result.numel * op.result.element.size for op in accesses("load", passes[:1])}
+    if nest is max(passes[:-1], key=cost):
+        ahead |= dict.fromkeys(accesses("store", passes[passes.index(nest) + 1 :]), 0)
+    return ahead
 
 
 def _is_addressable(context: Context, access: Op, nest: Nest) -> bool:
