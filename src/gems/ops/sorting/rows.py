@@ -64,9 +64,10 @@ def _sort_by_words(x: Array, flip: int, values: Array, positions: Array) -> None
     if method == "network":
         share = max(config.pop("BLOCK") // run, 1)
         outputs = [values.bitcast(x.dtype), positions] if runs == 1 else [words := empty(x.shape, word)]
+        vector = 1 if size % 16 else 16 // x.dtype.itemsize
         launch(
             by_network, cdiv(rows, share) * runs, x, outputs, rows, size, outputs[0].shape[1], runs, flip,
-            word, share, run, **config,
+            word, share, run, vector, **config,
         )  # fmt: skip
         if runs == 1:
             return

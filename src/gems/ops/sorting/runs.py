@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .network import sort_bitonic
+from .network import sort_bitonic, transpose_each
 from .words import padded, unpack, word_at
 
 DIGITS = tl.constexpr(256)
@@ -12,21 +12,21 @@ DIGITS = tl.constexpr(256)
 @triton.jit
 def by_network(
     x_ptr, outputs, rows, size, kept, runs, flip,
-    WORD: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr, INDEX: tl.constexpr, TURNS: tl.constexpr = 1,
+    WORD: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    OWN: tl.constexpr = 1,
 ):  # fmt: skip
     """A bitonic network. Stores the first `kept` of each row: as words, or as values and positions.
 
-    A GPU's threads load a run in `TURNS`, of eight words each. The network gets a thread's words as
-    neighbours, since it compares those most often.
+    A GPU's thread loads its `OWN` words `VECTOR` at a time, in turn with the others.
     """
     program = tl.program_id(0).to(INDEX)
     row = (program // runs * ROWS + tl.arange(0, ROWS))[:, None]
     column = (program % runs * RUN + tl.arange(0, RUN))[None, :]
     exists = (row < rows) & (column < size)
     words = padded(word_at(x_ptr + row * size, column, flip, exists, WORD), exists)
-    if TURNS > 1:
-        words = words.reshape(ROWS, TURNS, RUN // TURNS // 8, 8).permute(0, 2, 1, 3).reshape(ROWS, RUN)
-    words = sort_bitonic(words, RUN.value.bit_length() - 1)
+    if OWN > VECTOR:
+        words = transpose_each(words, OWN // VECTOR, RUN // OWN, VECTOR)
+    words = sort_bitonic(words, RUN.value.bit_length() - 1, OWN)
 
     is_kept = (row < rows) & (column < kept)
     results = (words,) if len(outputs) == 1 else unpack(words, row * size, x_ptr, is_kept)
