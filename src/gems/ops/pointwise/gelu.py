@@ -33,18 +33,32 @@ def _polynomial(x, COEFFICIENTS: tl.constexpr, COUNT: tl.constexpr):
     return total
 
 
+@tl.core.builtin
+def _is_compiled_for_cpu(_semantic=None):
+    return tl.constexpr(getattr(_semantic.builder.options, "backend_name", None) == "cpu")
+
+
+@triton.jit
+def _small_exp2(power):
+    """For `power <= 0`. A GPU has an instruction for it; a CPU saves the care for overflow and subnormals."""
+    if _is_compiled_for_cpu():
+        power = tl.where(power > -127, power, -127)
+        shifted = power + _ROUNDER
+        fraction = power - (shifted - _ROUNDER)
+        scale = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
+        result = libdevice.fma(_polynomial(fraction, _EXP2, 5), fraction, 1.0) * scale
+    else:
+        result = tl.exp2(power)
+    return result
+
+
 @triton.jit
 def _normal(x):
     """The distribution function and exp(-x²/2). In fp32 they share one exponential, which cannot overflow."""
     if x.dtype == tl.float64:
         below, bell = 0.5 + 0.5 * libdevice.erf(x * ROOT_HALF), libdevice.exp(x * x * -0.5)
     else:
-        power = x * x * _BELL_SCALE
-        power = tl.where(power > -127, power, -127)
-        shifted = power + _ROUNDER
-        fraction = power - (shifted - _ROUNDER)
-        scale = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
-        bell = libdevice.fma(_polynomial(fraction, _EXP2, 5), fraction, 1.0) * scale
+        bell = _small_exp2(x * x * _BELL_SCALE)
         t = 1 / libdevice.fma(tl.abs(x), _TAIL_SCALE, 1.0)
         tail = _polynomial(t, _TAIL, 6) * (t * bell)
         below = tl.where(x < 0, tail, 1 - tail)
