@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+_AS_USUAL = tl.constexpr("")
+
 
 @triton.jit
 def widen(x):
@@ -62,19 +64,22 @@ def offset_of(coordinates, strides):
 
 
 @triton.jit
-def read_operand(operand, strides, DTYPE: tl.constexpr, coordinates, active):
+def read_operand(
+    operand, strides, DTYPE: tl.constexpr, coordinates, active, EVICTION: tl.constexpr = _AS_USUAL
+):
     """An array's elements, positions, or a number."""
     if strides is None:
         value = widen(convert(operand, DTYPE))
     elif operand.dtype.is_ptr():
-        value = widen(convert(tl.load(operand + offset_of(coordinates, strides), active), DTYPE))
+        loaded = tl.load(operand + offset_of(coordinates, strides), active, eviction_policy=EVICTION)
+        value = widen(convert(loaded, DTYPE))
     else:
         value = operand + offset_of(coordinates, strides)
     return value
 
 
 @triton.jit
-def read_tile(operand, strides, DTYPE: tl.constexpr, place, active):
+def read_tile(operand, strides, DTYPE: tl.constexpr, place, active, EVICTION: tl.constexpr = _AS_USUAL):
     """`read_operand`, at a `place` of coordinates, the limits of the last two, and the table's `SPREADS`.
 
     If that is set, an array that is constant along a side of the tile is loaded once and then broadcast.
@@ -91,7 +96,7 @@ def read_tile(operand, strides, DTYPE: tl.constexpr, place, active):
         at = at[: LAST - 1] + (tl.zeros((), tl.int32), at[LAST])
         value = tl.broadcast_to(read_operand(operand, strides, DTYPE, at, at[LAST] < place[2]), active.shape)
     else:
-        value = read_operand(operand, strides, DTYPE, at, active)
+        value = read_operand(operand, strides, DTYPE, at, active, EVICTION)
     return value
 
 

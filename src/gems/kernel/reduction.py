@@ -89,6 +89,12 @@ def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.con
 
 
 @triton.jit
+def _stream_tile(operand, strides, DTYPE: tl.constexpr, place, active):
+    """For the table's `STREAMS`: what is read only once should not push other data out of the cache."""
+    return read_tile(operand, strides, DTYPE, place, active, "evict_first")
+
+
+@triton.jit
 def total_of_step(
     tile, step, extent, operands, strides, types, identity, fields,
     PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
@@ -99,21 +105,16 @@ def total_of_step(
     if FOLD is not None:
         totals = FOLD(
             *apply_formula(
-                PREPARE, read_tile, operands, strides, types,
+                PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
                 (coordinates, extent[0], extent[1], extent[5]), active,
             ),
             active, count, AXIS,
         )  # fmt: skip
     else:
         values = apply_formula(
-            PREPARE,
-            read_tile,
-            operands,
-            strides,
-            types,
-            (coordinates, extent[0], extent[1], extent[5]),
-            active,
-        )
+            PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
+            (coordinates, extent[0], extent[1], extent[5]), active,
+        )  # fmt: skip
         totals = as_fields(values, active, identity, fields)
         if not DEFERRED:
             totals = total_along(totals, AXIS, COMBINE, APART)

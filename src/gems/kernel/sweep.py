@@ -62,10 +62,10 @@ class Sweep:
         self.parts = max(cdiv(self.steps, steps_in_part), 1)
         self.grid = self.parts * tile_count
         self.is_deferred = config.pop("DEFERRED", False)
-        spreads = config.pop("SPREADS", False)
+        reading = config.pop("SPREADS", False), config.pop("STREAMS", False)
         self.arguments = config | {
             "tile_counts": [self.parts, *tile_counts],
-            "extent": (kept[-1], reduced[-1], step_counts, self.steps, steps_in_part, spreads),
+            "extent": (kept[-1], reduced[-1], step_counts, self.steps, steps_in_part, *reading),
             "AXIS": int(is_inner), "KEPT": kept_block, "REDUCED": reduced_block,
         }  # fmt: skip
 
