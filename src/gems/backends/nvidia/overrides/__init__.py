@@ -1,0 +1,1 @@
+"""Ops that gems serves for this vendor alone."""

@@ -1,0 +1,56 @@
+"""The overloads behind `F.rms_norm`. Torch has them for CUDA, and on a CPU only a composite of other ops."""
+
+import math
+
+import torch
+import triton
+
+from ....kernel.array import Array
+from ....kernel.combiners import plus
+from ....kernel.declining import require
+from ....kernel.dtypes import FLOATS, opmath
+from ....kernel.normalization import normalize
+from ....kernel.plan import empty
+from ....kernel.reduction import Reduction, reduced_shape
+from ....kernel.registry import op
+from ....ops.norms.layer import row_dims, row_gradients
+from ....ops.norms.standardizing import inverse_deviation, parameter_type, standardized
+
+
+@triton.jit
+def _square(x):
+    return x * x
+
+
+@triton.jit
+def _inverse_rms(squares, share, eps):
+    return inverse_deviation(squares * share, eps)
+
+
+@triton.jit
+def _scaled(rstd, x, weight):
+    return standardized(None, rstd, x, weight, None)
+
+
+def _statistic_type(x: Array, weight: Array | None) -> torch.dtype:
+    return opmath(parameter_type(x, weight, may_be_wider=False))
+
+
+@op("_fused_rms_norm", dtypes=FLOATS, vendor="nvidia")
+def rms_norm(x: Array, row_shape: list[int], weight: Array | None, eps: float | None) -> tuple[Array, Array]:
+    dims, out = row_dims(x, row_shape, weight), empty(x.shape, x.dtype)
+    rstd = empty(reduced_shape(x.shape, dims, True), _statistic_type(x, weight))
+    parameters = [1 / math.prod(row_shape), torch.finfo(rstd.dtype).eps if eps is None else float(eps)]
+    statistic = Reduction(plus, [0], [rstd.dtype], _square, _inverse_rms)
+    normalize(statistic, _scaled, out, [x], dims, [rstd], [weight], parameters)
+    return out, rstd
+
+
+@op("_fused_rms_norm_backward", dtypes=FLOATS, vendor="nvidia")
+def rms_norm_backward(
+    grad: Array, x: Array, row_shape: list[int], rstd: Array, weight: Array | None, wanted: list[bool]
+) -> tuple[Array | None, Array | None]:
+    require(rstd.dtype == _statistic_type(x, weight), "mixed dtypes")
+    return row_gradients(grad, x, row_dims(x, row_shape, weight), None, rstd, weight, None, [*wanted, False])[
+        :2
+    ]
