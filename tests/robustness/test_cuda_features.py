@@ -1,0 +1,89 @@
+"""What only a CUDA device has. test_torch_features.py captures a layer, and mixes CPU and CUDA."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import gems
+from gems.torch_internals import keep_busy
+from tests.support import DEVICE, FLOATS, check, make
+
+pytestmark = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
+
+
+def test_a_kernel_queues_behind_the_current_streams_work():
+    x, stream = torch.zeros(1000, device=DEVICE), torch.cuda.Stream()
+    with gems.use_gems(only="exp", force=True), gems.record() as calls:
+        x.exp(), x.clone().fill_(1)  # Loading a kernel would wait for the device.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            keep_busy(torch.cuda, 200_000_000)
+            y = x.fill_(1).exp()
+    torch.cuda.synchronize()
+    assert calls.handled["exp.default"] == 2
+    torch.testing.assert_close(y, x.exp())
+
+
+def test_a_new_thread_launches_on_cached_memory():
+    x = make(1000)
+    with gems.use_gems(force=True), gems.record() as calls, ThreadPoolExecutor(1) as pool:
+        x.neg()
+        y = pool.submit(x.neg).result()
+    assert calls.handled["neg.default"] == 2 and torch.equal(y, -x)
+
+
+@pytest.mark.parametrize(
+    ("draw", "served"),
+    [
+        (torch.randn_like, "normal_.default"),
+        (lambda x: F.dropout(x, 0.5), "native_dropout.default"),
+        (lambda x: torch.bernoulli(x, 0.5), "bernoulli_.float"),
+    ],
+)
+def test_a_graph_draws_anew_and_heeds_the_seed(draw, served):
+    x, graph = make(1000, low=1), torch.cuda.CUDAGraph()
+    with gems.use_gems(force=True), gems.record() as calls:
+        draw(x)
+        with torch.cuda.graph(graph):
+            result = draw(x)
+    assert calls.handled[served] == 2
+
+    def two_replays():
+        torch.manual_seed(3)
+        return torch.stack([graph.replay() or result.clone() for _ in range(2)])
+
+    draws = two_replays()
+    assert not torch.equal(*draws) and torch.equal(draws, two_replays())
+
+
+def test_convolutions_round_to_tf32_only_when_allowed(monkeypatch):
+    x = torch.full((2, 32, 8, 8), 1 + 2**-20, device=DEVICE)
+    identity = torch.eye(32, device=DEVICE).view(32, 32, 1, 1)
+    with gems.use_gems(force=True), gems.record() as calls:
+        exact = F.conv2d(x, identity)
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+        rounded = F.conv2d(x, identity)
+    assert calls.handled["convolution.default"] == 2
+    assert torch.equal(exact, x) and (rounded == 1).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_inductor_around_enabled_code():
+    def function(x, weight):
+        return torch.compiler.disable(torch.cumsum)((x @ weight).softmax(-1), -1).tanh()
+
+    x, weight = make(16, 32, low=-1, high=1), make(32, 32, low=-1, high=1)
+    with gems.use_gems(force=True), gems.record() as calls:
+        actual = torch.compile(function)(x, weight)
+    assert calls.handled["cumsum.default"] and calls.handled["mm.out"]
+    torch.testing.assert_close(actual, function(x, weight))
+
+
+@pytest.mark.skipif(gems.vendor() != gems.Vendor.NVIDIA, reason="an override of that vendor's")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rms_norm(dtype):
+    served = ["_fused_rms_norm.default", "_fused_rms_norm_backward.default"]
+    check(F.rms_norm, make(70, 3000, dtype=dtype), [3000], make(3000, dtype=dtype), served=served, grad=True)
+    check(F.rms_norm, make(5, 4, 6, dtype=dtype, low=0, high=1e-3), [4, 6], served=served, grad=True)
