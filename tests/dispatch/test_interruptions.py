@@ -1,15 +1,19 @@
 """Forks, signal handlers and Ctrl-C that come in the middle of gems' work."""
 
+import gc
 import multiprocessing
 import threading
 
 import pytest
 import torch
+import triton
 
 import gems
 from gems.backends.cpu import CPU
+from gems.compiler import llvm, passes
 from gems.dispatch import switch
 from gems.kernel import entry, plan
+from tests.clients.kernels import add
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
@@ -85,3 +89,31 @@ def test_ctrl_c_while_registering(monkeypatch):
     with gems.record() as calls:
         torch.ones(3).neg()
     assert traceback_kept and not calls.handled
+
+
+def test_a_fork_while_another_thread_compiles_a_users_kernel(monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMS_CACHE_DIR", str(tmp_path))
+    x, inside, optimise = torch.ones(4), threading.Event(), passes.optimise
+
+    def launch():
+        triton.jit(add.fn)[(1,)](x, x, torch.empty(4), 4, BLOCK=4)
+
+    def slowly(*arguments):
+        inside.set(), threading.Event().wait(0.3)
+        return optimise(*arguments)
+
+    monkeypatch.setattr(passes, "optimise", slowly)
+    thread = threading.Thread(target=launch)
+    thread.start()
+    assert inside.wait(60) and finishes_in_a_fork(launch)
+    thread.join()
+
+
+def test_a_failure_inside_llvm_frees_nothing_twice():
+    """A traceback that is part of a cycle would leave LLVM's objects to the garbage collector."""
+    unverifiable = "define i32 @f() {\n%x = add i32 %x, 1\nret i32 %x\n}"
+    for _ in range(20):
+        with pytest.raises(RuntimeError, match="reference their own value") as raised:
+            llvm.object_code(unverifiable, llvm.host_target())
+        raised.value.cycle = raised.value
+    gc.collect()

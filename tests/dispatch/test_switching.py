@@ -109,3 +109,20 @@ def test_switching_while_other_threads_compute():
             thread.join()
     assert not wrong
     assert calls.handled["add.Tensor"] >= 150
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_fallbacks_follow_another_packages_kernel_as_it_comes_and_goes():
+    x = make(3).to(torch.complex64)
+
+    def negated():
+        with gems.use_gems(only="neg.default", force=True), gems.record() as calls:
+            result = -x
+        assert calls.fallbacks
+        return result
+
+    assert torch.equal(negated(), x * -1)
+    with torch.library._scoped_library("aten", "IMPL") as other:
+        other.impl("neg", torch.zeros_like, x.device.type.upper())
+        assert not negated().any()
+    assert torch.equal(negated(), x * -1)

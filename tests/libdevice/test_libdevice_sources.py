@@ -1,6 +1,7 @@
 """SLEEF comes from torch, else from the system; else libm serves, with one warning."""
 
 import ctypes.util
+import math
 import warnings
 
 import numpy as np
@@ -14,6 +15,8 @@ from triton.language.extra import libdevice
 from gems.compiler import llvm, runtime, sleef
 from gems.compiler.frontend.direct import make_ttir
 from gems.compiler.pipeline import Lowering
+
+from .harness import run
 
 
 @triton.jit
@@ -61,3 +64,8 @@ def test_libm_serves_with_one_warning(found, hide_torchs_sleef, monkeypatch):
         warnings.simplefilter("always")
         assert run_tangent() == run_tangent() == ["atan2f", "tanf"]
     assert sum("no SLEEF" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("x", [np.float32(4.07e36), np.float64(2.558e305)])
+def test_lgamma_is_finite_beyond_sleefs_domain(x):
+    np.testing.assert_allclose(run(["lgamma"], [np.array([x])]), math.lgamma(x), rtol=1e-6)

@@ -23,10 +23,8 @@ def either_kernel(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setitem(operators_of(selected_backend()), SERVED, registry.operators[SERVED])
         # The cached entry holds the vendor's planner.
-        cached = switch._entry
-        monkeypatch.setattr(
-            switch, "_entry", lambda it: (cached.__wrapped__ if it.name == SERVED else cached)(it)
-        )
+        others = {key: entry for key, entry in switch._entries.items() if key.name != SERVED}
+        monkeypatch.setattr(switch, "_entries", others)
 
 
 def assert_follows(draws, weights):

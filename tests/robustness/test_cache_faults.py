@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from gems.backends.cpu import CPU
-from gems.compiler import cache, llvm, pipeline
+from gems.compiler import cache, libraries, llvm, pipeline, sleef
 from gems.compiler.target import Target
 from gems.kernel.entry import forget_plans
 from gems.kernel.plan import launcher_of
@@ -93,12 +93,24 @@ def test_nothing_is_loaded_from_where_others_can_write(folder, compiles):
         assert compiles() == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("VERSION", "another"), ("host_target", lambda: Target("x86_64", "another", ()))]
-)
-def test_a_cache_from_another_cpu_or_version_is_not_used(folder, compiles, monkeypatch, name, value):
+def test_an_entry_that_others_can_write_is_replaced(folder, compiles):
+    compiles()
+    for path in folder.iterdir():
+        path.chmod(0o666)
+    assert (compiles(), compiles()) == (2, 0)
+
+
+ELSEWHERE = {
+    "version": (llvm, "VERSION", "another"),
+    "cpu": (llvm, "host_target", lambda: Target("x86_64", "another", ())),
+    "sleef": (sleef, "source", lambda: sleef.Source("torch", libraries.load("libm.so.6"))),
+}
+
+
+@pytest.mark.parametrize("other", ELSEWHERE)
+def test_a_cache_from_elsewhere_is_not_used(folder, compiles, monkeypatch, other):
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(llvm, name, value)
+        elsewhere.setattr(*ELSEWHERE[other])
         foreign = pipeline.fingerprint.__wrapped__()
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(pipeline, "fingerprint", lambda: foreign)

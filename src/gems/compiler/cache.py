@@ -24,8 +24,9 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     if not _is_private(folder):
         return build()
     name = hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        stored = (folder / name).read_bytes()
+    with contextlib.suppress(OSError), open(folder / name, "rb") as file:
+        # Whoever can write to a folder above may have exchanged this one since it was looked at.
+        stored = file.read() if _is_own(os.fstat(file.fileno())) else b""
         if stored[:_DIGEST_BYTES] == _digest(name, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
     payload = build()
@@ -48,10 +49,14 @@ def _is_private(folder: Path) -> bool:
     except OSError as error:
         _warn_once(f"gems cannot use its kernel cache {folder}: {error.strerror}")
         return False
-    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    if not _is_own(status):
         _warn_once(f"gems ignores its kernel cache {folder}, because other users can write to it")
         return False
     return True
+
+
+def _is_own(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _write_atomically(path: Path, data: bytes) -> None:

@@ -2,19 +2,20 @@
 
 import itertools
 import os
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import llvmlite
 from llvmlite import binding
 
+from .locks import compiling
 from .target import NAMED_TARGETS, Target
 
 VERSION: str = llvmlite.__version__
 LLVM_VERSION = ".".join(map(str, binding.llvm_version_info))
 
-_lock = threading.RLock()
 _linked: list[Any] = []  # Dropping one of these would unload its code.
 _library_names = (f"gems{serial}" for serial in itertools.count())
 
@@ -25,7 +26,7 @@ binding.initialize_all_asmprinters()
 @cache
 def host_target() -> Target:
     """This CPU, or the narrower instruction set that GEMS_CPU_ISA names."""
-    features = tuple(binding.get_host_cpu_features().flatten().split(","))
+    features = tuple(filter(None, binding.get_host_cpu_features().flatten().split(",")))  # LLVM may not know.
     host = Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
     if not (name := os.environ.get("GEMS_CPU_ISA", "").strip().lower()):
         return host
@@ -41,43 +42,51 @@ def host_target() -> Target:
     return runnable[name]
 
 
-def _new_machine(target: Target) -> Any:
+@cache
+def _machine(target: Target) -> Any:
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=",".join(target.features), opt=2, reloc="pic", codemodel="small"
     )
 
 
-_machine = cache(_new_machine)
-
-
-def _optimised(text: str, target: Target) -> Any:
-    machine = _machine(target)
-    module = binding.parse_assembly(text, binding.create_context())
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
+@cache
+def _passes() -> Any:
+    """Made once, because llvmlite never frees a pass manager."""
     # The code arrives vectorised and unrolled. LLVM's -O1 makes it no faster, and takes 1.7 times as long.
     manager = binding.create_new_module_pass_manager()
     manager.add_sroa_pass()
     manager.add_instruction_combine_pass()
     manager.add_loop_deletion_pass()
     manager.add_simplify_cfg_pass()
-    manager.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    return module
+    return manager
+
+
+@contextmanager
+def _optimised(text: str, target: Target) -> Iterator[Any]:
+    # A context frees its modules. After an exception the garbage collector might free it first, and
+    # the module then a second time.
+    with compiling(), binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # A run leaves its builder with callbacks into a stack frame, so none may be used twice.
+        _passes().run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+        yield module
 
 
 def object_code(text: str, target: Target) -> bytes:
-    with _lock:
-        return bytes(_machine(target).emit_object(_optimised(text, target)))
+    with _optimised(text, target) as module:
+        return bytes(_machine(target).emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
-    with _lock:
-        return str(_machine(target).emit_assembly(_optimised(text, target)))
+    with _optimised(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
 
 
 @cache
 def _jit() -> Any:
-    return binding.create_lljit_compiler(_new_machine(host_target()), use_jit_link=True)
+    return binding.create_lljit_compiler(_machine(host_target()), use_jit_link=True)
 
 
 def link(code: bytes, imports: dict[str, int], exports: list[str]) -> list[int]:
@@ -87,6 +96,6 @@ def link(code: bytes, imports: dict[str, int], exports: list[str]) -> list[int]:
         library.import_symbol(symbol, address)
     for symbol in exports:
         library.export_symbol(symbol)
-    with _lock:
+    with compiling():
         _linked.append(library.link(_jit(), next(_library_names)))
         return [int(_linked[-1][symbol]) for symbol in exports]

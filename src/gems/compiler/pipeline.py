@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -20,6 +19,7 @@ from .analysis.work import estimate_work
 from .codegen.context import Context
 from .codegen.program import lower_program
 from .ir import Function
+from .locks import compiling
 from .passes.structure import structure
 from .printer import Printer
 from .reader import read
@@ -30,7 +30,6 @@ from .target import Target
 ENTRY = "program"
 
 _FRAMES_PER_OP = 8
-_recursion_lock = threading.Lock()
 
 
 class CheckedPointer(TypedDict):
@@ -68,7 +67,7 @@ class Binary:
 @contextmanager
 def _room_to_recurse(function: Function) -> Iterator[None]:
     """Formulas are evaluated recursively, and an unrolled loop makes one as deep as it is long."""
-    with _recursion_lock:
+    with compiling():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FRAMES_PER_OP * sum(1 for _ in function.body.walk()))
         try:
@@ -129,7 +128,8 @@ class Lowering:
 @cache
 def fingerprint() -> str:
     """Everything but the kernel that native code depends on."""
-    digest = hashlib.sha256(f"{llvm.VERSION} {llvm.host_target()} {sleef.source().name}".encode())
+    target = llvm.host_target()
+    digest = hashlib.sha256(f"{llvm.VERSION} {target} {sleef.vector_symbols(target)}".encode())
     for path in sorted(Path(__file__).parent.rglob("*")):
         if path.suffix in (".py", ".ll"):
             digest.update(path.read_bytes())

@@ -1,7 +1,6 @@
 """Finds SLEEF's vector maths: in torch's library, else on the system, else not at all."""
 
 import ctypes.util
-import importlib.util
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +19,7 @@ _LIMITS = {
     **dict.fromkeys(("sinh", "cosh"), (88.0, 709.0)),
     **dict.fromkeys(("asinh", "acosh"), (1e19, 1e154)),
     "log1p": (1e38, 1e307),
+    "lgamma": (4e36, 2e305),
     "tgamma": (30.0, 160.0),  # It loses the sign of a result that underflows.
 }
 
@@ -30,10 +30,11 @@ class Source:
     library: libraries.Library | None
 
 
-def torch_library_path() -> str | None:
-    spec = importlib.util.find_spec("torch")
-    path = Path(spec.origin).parent / "lib" / "libtorch_cpu.so" if spec and spec.origin else None
-    return str(path) if path and path.exists() else None
+def torch_library_path() -> str:
+    import torch  # It loads the library, and before it those that the library could not find by itself.
+
+    path = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
+    return str(path) if path.exists() else path.name  # A distribution may keep it with other libraries.
 
 
 @cache
@@ -50,12 +51,22 @@ def source() -> Source:
 
 
 def vector_symbol(function: str, bits: int, lanes: int, target: Target) -> str | None:
-    """SLEEF's name for a function on one vector; None where libm has to serve."""
+    """SLEEF's name for a function on one vector; None where libm has to serve.
+
+    A name without an instruction set takes and returns its vectors in registers, as C does. At 16 and
+    32 bytes on x86 it picks the best code for this CPU; at 64 bytes it is AVX-512F's, and on ARM AdvSIMD's.
+    """
     library = source().library
     if library is None or function not in _SUFFIXES or target.is_foreign:
         return None
     symbol = f"Sleef_{function}{'f' if bits == 32 else 'd'}{lanes}{_SUFFIXES[function]}"
     return symbol if library.address(symbol) else None
+
+
+def vector_symbols(target: Target) -> list[str | None]:
+    """All that kernels may call. Builds of torch differ: the x86 wheels export none for 16-byte vectors."""
+    sizes = [(bits, 8 * target.vector_bytes // bits) for bits in (32, 64)]
+    return [vector_symbol(function, bits, lanes, target) for function in _SUFFIXES for bits, lanes in sizes]
 
 
 def limit(function: str, bits: int) -> float | None:

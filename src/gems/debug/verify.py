@@ -11,13 +11,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-import torch
-
 from .. import torch_internals
 from ..backends.backend import Backend
-from ..backends.selection import backend_for, selected_backend
-from ..dispatch.catalogue import Names, operators_of, select
-from ..dispatch.switch import Devices, disable, registered_ops, use_gems
+from ..dispatch.catalogue import Names, operators_of
+from ..dispatch.switch import Devices, disable, registered_ops, selection, use_gems
 from ..kernel.entry import make_entry
 from ..kernel.registry import Operator, name_for
 from ..userfiles import StrPath
@@ -51,12 +48,7 @@ def verify(
 
     `only`, `unused` and `devices` are as in `enable`. `folder` is where to put the reproducing script.
     """
-    if isinstance(devices, str | torch.device):
-        devices = [devices]
-    backends = [selected_backend()] if devices is None else list(map(backend_for, devices))
-    only, unused = (n if n is None or isinstance(n, str) else list(n) for n in (only, unused))
-    selection = {backend: select(backend, only, unused) for backend in backends}
-    mode = _Verifier(selection, only is None, Tolerance(rtol, atol), folder)
+    mode = _Verifier(selection(only, unused, devices), only is None, Tolerance(rtol, atol), folder)
     mode.take_over_enabled_ops()
     with use_gems(only=()), mode:
         yield mode.verified

@@ -14,8 +14,8 @@ from .. import torch_internals
 from ..backends.backend import Backend
 from ..backends.defaults import rules_for
 from ..backends.selection import backend_for, selected_backend
-from ..kernel.entry import make_entry
-from ..kernel.locks import fork_safe_lock
+from ..compiler.locks import fork_safe_lock
+from ..kernel.entry import make_entry, set_fallback
 from .catalogue import Names, operators_of, select
 from .fallback import stock_fallback
 from .redirecting import register_redirects
@@ -31,6 +31,7 @@ class _Registration(NamedTuple):
 
 _lock = fork_safe_lock()
 _registered: dict[_Registration, torch.library.Library] = {}
+_entries: dict[_Registration, Callable[..., Any]] = {}  # Kept, with their plans, for a later `enable`.
 _retired: deque[object] = deque(maxlen=20_000)
 
 
@@ -41,16 +42,11 @@ def enable(only: Names = None, unused: Names = None, *, force: bool = False, dev
     `GEMS_FORCE=1`, the calls on which torch is faster stay with torch.
     """
     force = force or _is_forced_by_environment()
-    if isinstance(devices, str | torch.device):
-        devices = [devices]
-    only, unused = (
-        names if names is None or isinstance(names, str) else list(names) for names in (only, unused)
-    )
     _switch_to(
         {
             _Registration(backend, name, force)
-            for backend in ([selected_backend()] if devices is None else map(backend_for, devices))
-            for name in select(backend, only, unused)
+            for backend, names in selection(only, unused, devices).items()
+            for name in names
             if force or _is_ever_served(backend, name)
         }
     )
@@ -78,6 +74,15 @@ def registered_ops() -> list[str]:
     """The overloads that are registered now, such as "add.Tensor"."""
     with _lock:
         return sorted({registration.name for registration in _registered})
+
+
+def selection(only: Names, unused: Names, devices: Devices) -> dict[Backend, set[str]]:
+    """The overloads that `enable`'s arguments name, on each device's backend."""
+    if isinstance(devices, str | torch.device):
+        devices = [devices]
+    only, unused = (each if each is None or isinstance(each, str) else list(each) for each in (only, unused))
+    backends = [selected_backend()] if devices is None else map(backend_for, devices)
+    return {backend: select(backend, only, unused) for backend in backends}
 
 
 def _is_forced_by_environment() -> bool:
@@ -121,10 +126,13 @@ def _retire(registration: _Registration) -> None:
     torch_internals.unregister(_registered.pop(registration))
 
 
-@cache
 def _entry(registration: _Registration) -> Callable[..., Any]:
-    """Kept, with its plans, for when the overload is enabled again."""
     backend, name, is_forced = registration
     operator = operators_of(backend)[name]
-    rules = [] if is_forced else rules_for(backend, name, operator.family)
-    return make_entry(operator, backend, stock_fallback(operator, backend.dispatch_key), rules)
+    fall_back = stock_fallback(operator, backend.dispatch_key)
+    if registration in _entries:  # Another package may have added or removed a kernel meanwhile.
+        set_fallback(_entries[registration], fall_back)
+    else:
+        rules = [] if is_forced else rules_for(backend, name, operator.family)
+        _entries[registration] = make_entry(operator, backend, fall_back, rules)
+    return _entries[registration]

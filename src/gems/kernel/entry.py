@@ -15,10 +15,10 @@ from .. import torch_internals
 from ..backends.backend import Backend
 from ..backends.defaults import Rule
 from ..compiler.errors import KernelAssertionError, KernelCheckError
+from ..compiler.locks import is_compiling
 from ..torch_internals import Argument, type_of
 from ..warning import KernelWarning
 from .declining import Declined, decline
-from .locks import is_compiling
 from .plan import Stale
 from .planning import PLAIN_TENSORS, Planning
 from .registry import Operator
@@ -99,6 +99,10 @@ def make_entry(
     exec(compile(_source(operator, backend), f"<gems {operator.name}>", "exec"), names)
     torch_internals.hide_from_dynamo(names["entry"].__code__)
     return names["entry"]
+
+
+def set_fallback(entry: Callable[..., Any], fall_back: Callable[..., Any]) -> None:
+    entry.__globals__["fall_back"] = fall_back
 
 
 def _source(operator: Operator, backend: Backend) -> str:

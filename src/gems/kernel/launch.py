@@ -9,10 +9,10 @@ from triton.runtime.jit import JITFunction
 
 from ..backends.launching import Constant, Launch, Value
 from ..backends.tiles import Tiles, look_up
+from ..compiler.locks import compiling
 from .array import Array, Strides
 from .declining import require
 from .dtypes import SIGNATURE_NAMES, TRITON_TYPES
-from .locks import compiling
 from .number import Number
 from .plan import Plan, active, launcher_of, setting
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from types import ModuleType
 from typing import Any
 
+from triton import knobs
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import BaseBackend, GPUTarget
 
@@ -80,6 +81,9 @@ class CPUBackend(BaseBackend):
         """TTIR needs none beyond Triton's own."""
 
     def add_stages(self, stages: dict[str, Any], options: CPUOptions, language: Any = None) -> None:
+        if knobs.compilation.store_binary_only:  # Triton then stores only the binaries of GPUs.
+            raise RuntimeError("a CPU kernel cannot be compiled while TRITON_STORE_BINARY_ONLY is set")
+
         def finish(module: Any, metadata: dict[str, Any]) -> bytes:
             metadata.update(name=module.get_entry_func_name(), shared=0)
             return generic_text(module).encode()

@@ -5,7 +5,7 @@ from functools import cache
 
 from triton.backends import Backend, backends
 
-from . import inductor, routing
+from . import inductor, routing, triton_cache
 from .compiler import CPUBackend
 from .driver import CPUDriver
 
@@ -17,6 +17,7 @@ def has_fork() -> bool:
 
 @cache
 def install() -> None:
+    triton_cache.check_entries()
     if has_fork():
         return
     backends["cpu"] = Backend(CPUBackend, CPUDriver)  # Inductor and Dynamo look for this name.

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..locks import compiling
 from ..pipeline import build
 from ..runtime import Kernel
 
@@ -15,14 +16,18 @@ class Program:
 
     def __init__(self, ttir: str) -> None:
         self.ttir = ttir
-        self.separate = Kernel(build(ttir, lambda: ttir))
+        self.separate = self._load(overlapping=False)
         binary = self.separate.binary
         self.pointers = binary.pointers
         self.hazards = {(min(a, b), max(a, b)) for a in binary.written for b in binary.pointers if a != b}
 
     @cached_property
     def overlapping(self) -> Kernel:
-        return Kernel(build(self.ttir, lambda: self.ttir, overlapping=True))
+        return self._load(overlapping=True)
+
+    def _load(self, overlapping: bool) -> Kernel:
+        with compiling():
+            return Kernel(build(self.ttir, lambda: self.ttir, overlapping))
 
     def bind(self, slots: list[Any]) -> Kernel:
         """Replaces the pointers among `slots` by addresses, and picks the version that is right for them."""

@@ -35,6 +35,11 @@ def using(chosen: Any) -> Iterator[None]:
         _borrowed.driver = outer
 
 
+def is_cpu_active() -> bool:
+    """Unlike `driver.active`, this never starts a driver."""
+    return isinstance(_borrowed.driver or driver._active, CPUDriver)
+
+
 def _tensors(arguments: Iterable[Any], tensor_type: type) -> Iterator[Any]:
     for argument in arguments:
         if isinstance(argument, tensor_type):

@@ -20,7 +20,7 @@ is_compiling: ContextVar[bool] = ContextVar("is_compiling", default=False)
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Covers the locks that Triton, llvmlite and gems' compiler take on the way."""
+    """The compiler's only lock. It covers those of Triton and llvmlite, which are not safe from forks."""
     with _compiler_lock:
         token = is_compiling.set(True)
         try:
