@@ -1,4 +1,4 @@
-"""Recognises the reductions that have a neutral element."""
+"""Recognises the reductions and scans that have a neutral element."""
 
 import math
 

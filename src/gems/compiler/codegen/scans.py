@@ -1,5 +1,6 @@
 """`scan`, from buffers to buffers."""
 
+from ..analysis.combiners import identity_of
 from ..ir import Op, lane_axis
 from .builder import Reg, Slot
 from .context import Context
@@ -14,21 +15,17 @@ def lower_scan(context: Context, op: Op) -> None:
     lanes, is_reversed = min(context.target.lanes, shape[along]), op.attributes["reverse"]
     stride = lanes if axis == along else 1
     carries = [Slot(code, register_type(result.element), lanes) for result in op.results]
+    identity = identity_of(op)
 
     def in_scan_order(value: Reg) -> Reg:
         return value.shuffle(range(lanes)[::-1]) if is_reversed and axis == along else value
 
-    with (
-        each_position(code, shape, skip=[axis, along]) as coordinates,
-        code.counting(0, lanes if axis == along else shape[along], lanes) as column,
-        code.counting(0, shape[axis], stride) as step,
-    ):
-        coordinates[along] = column
+    def advance(coordinates: list[Reg], step: Reg) -> None:
         coordinates[axis] = shape[axis] - stride - step if is_reversed else step
         values = [in_scan_order(context.buffer(operand).read(coordinates, lanes)) for operand in op.operands]
         if axis == along:
             values = _scan_lanes(context, op, values)
-        is_first, carried = step.equals(0), [carry.get() for carry in carries]
+        is_first, carried = step.equals(0) & int(identity is None), [carry.get() for carry in carries]
         running = ends = combine_unless_first(context, op, is_first, carried, values)
         if axis == along:
             # Taking the last lane of `running` would make each step wait for a slow shuffle.
@@ -37,6 +34,16 @@ def lower_scan(context: Context, op: Op) -> None:
         for result, carry, value, end in zip(op.results, carries, running, ends, strict=True):
             carry.set(end)
             context.buffer(result).write(coordinates, in_scan_order(value))
+
+    with (
+        each_position(code, shape, skip=[axis, along]) as coordinates,
+        code.counting(0, lanes if axis == along else shape[along], lanes) as column,
+    ):
+        coordinates[along] = column
+        if identity is not None:
+            carries[0].set(code.constant(register_type(op.result.element), identity).splat(lanes))
+        with code.counting(0, shape[axis], stride) as step:
+            advance(coordinates, step)
 
 
 def _scan_lanes(context: Context, op: Op, values: list[Reg]) -> list[Reg]:
