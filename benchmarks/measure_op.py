@@ -29,7 +29,9 @@ def measure_op(case: Case, job: Job, settings: Settings) -> Result:
         return result.failed("wrong", complaint)
     del output
 
-    enabled = partial(gems.use_gems, only=served, force=settings.force) if served else nullcontext
+    # Registering few overloads is quicker, but a fused op's name does not tell which one leads to it.
+    only = None if any(name.startswith("gems.") for name in served) else served
+    enabled = partial(gems.use_gems, only=only, force=settings.force) if served else nullcontext
     sides = {"gems": Side(ours, enabled), "stock": Side(partial(case.call, *arguments))}
     if case.share_of_fp32 and device.type == "cpu" and job.dtype.itemsize == 2:
         wide = case.inputs(Maker(torch.float32, device), *job.shape)

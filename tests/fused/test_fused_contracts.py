@@ -143,7 +143,7 @@ def test_bad_input(message):
         (BAD_CALLS | BAD_DATA)[message]()
 
 
-@pytest.mark.parametrize("name", ["rms_norm", "silu_and_mul", "cross_entropy", "linear_cross_entropy"])
+@pytest.mark.parametrize("name", ["silu_and_mul", "cross_entropy", "linear_cross_entropy"])
 def test_a_second_derivative_is_refused(name):
     arguments = arguments_of(name)
     with gems.record() as calls:
@@ -151,6 +151,30 @@ def test_a_second_derivative_is_refused(name):
     assert calls.handled[f"gems.{name}"] == 1
     with pytest.raises(NotImplementedError, match=r"no second derivative|backward cannot be differentiated"):
         torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
+
+
+@pytest.mark.parametrize(
+    "name, shapes, options",
+    [
+        ("rms_norm", [(3, 5), (5,)], {"offset": 1.0}),
+        ("add_rms_norm", [(3, 5), (3, 5), (5,)], {}),
+        ("add_layer_norm", [(3, 5), (3, 5), (5,), (5,)], {}),
+    ],
+)
+def test_norms_have_a_second_derivative(name, shapes, options):
+    inputs = [make(*shape, dtype=torch.float64).requires_grad_() for shape in shapes]
+
+    def norm(*tensors):
+        return getattr(fused, name)(*tensors, eps=0.1, **options)
+
+    def gradients(create_graph):
+        loss = torch.cat(tree_leaves(norm(*inputs))).sin().sum()
+        return torch.autograd.grad(loss, inputs, create_graph=create_graph)
+
+    with gems.record() as calls:
+        torch.testing.assert_close(gradients(True), gradients(False))
+        assert torch.autograd.gradgradcheck(norm, inputs)
+    assert calls.handled[f"gems.{name}"] and calls.handled["gems.norm_backward"]
 
 
 def test_negative_views_and_meta_tensors_go_through_the_dispatcher():

@@ -6,10 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import check, check_raises, make
+import gems
+from tests.support import DEVICE, check, check_raises, make
 
 ROWS = [(37, 700), (5, 17_000), (2, 150_001)]
 FORMATS = [torch.contiguous_format, torch.channels_last]
+on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="only there is torch's a composite")
 
 
 def with_backward(name):
@@ -35,6 +37,54 @@ def test_softmax_of_special_values(name, length):
 def test_layer_norm(shape):
     x, row = make(*shape) + 100, shape[1:]
     check(F.layer_norm, x, row, make(*row), make(*row), served=with_backward("native_layer_norm"), grad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("row, has_bias", [((700,), True), ((3, 100), False)])
+def test_layer_norm_of_many_rows(row, has_bias, dtype):
+    x, weight, bias = (make(*shape, dtype=dtype) for shape in ((7, 19, *row), row, row))
+    served = with_backward("native_layer_norm")
+    check(F.layer_norm, x, row, weight, bias if has_bias else None, served=served, grad=True)
+
+
+def test_layer_norm_of_rows_near_and_far_from_zero():
+    """Each row's result is its own, whichever neighbours share its tile and need a second pass."""
+    near = make(64, 24)
+    mixed = near + torch.tensor([0, 4, 1e4, 0], device=DEVICE).repeat(16)[:, None]
+    results = [check(F.layer_norm, x, [24], served="native_layer_norm.default") for x in (near, mixed)]
+    assert torch.equal(results[0][::4], results[1][::4])
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_rms_norm_is_one_kernel(dtype):
+    x, weight = make(300, 70, dtype=dtype).t(), make(300, dtype=dtype)
+    check(F.rms_norm, x, [300], weight, served=["gems.rms_norm", "gems.norm_backward"], grad=True)
+    check(F.rms_norm, x.contiguous() / 1e4, [300], None, 1e-5, served="gems.rms_norm", grad=True)
+
+
+@on_cpu
+def test_rms_norm_keeps_torchs_corners():
+    image = make(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    check(F.rms_norm, image, [5], served="mean.dim")
+    check(F.rms_norm, make(2, 3, 4), [3, 4], make(3, 4), served="mean.dim")
+    check_raises(F.rms_norm, make(3, 4), [4], make(5))
+    check_raises(F.rms_norm, make(3, 4), [3])
+
+    def derivatives(x):
+        def norm(x):
+            return F.rms_norm(x, [4])
+
+        return (
+            torch.autograd.functional.jacobian(norm, x, vectorize=True),
+            torch.autograd.functional.hessian(lambda x: norm(x).sin().sum(), x),
+            torch.func.jacfwd(norm)(x),
+        )
+
+    expected = derivatives(x := make(3, 4, dtype=torch.float64))
+    with gems.use_gems(force=True), gems.record() as calls:
+        torch.testing.assert_close(derivatives(x), expected)
+    assert calls.handled["gems.rms_norm"] == 2
 
 
 def test_layer_norm_of_a_constant_is_zero():

@@ -20,7 +20,7 @@ _ADDED = {"max_pool2d_backward.default"}
 
 @cache
 def operators_of(backend: Backend) -> dict[str, Operator]:
-    for module in ("gems.ops", "gems.fused.sdpa", *backend.overrides):
+    for module in ("gems.ops", "gems.fused.sdpa", "gems.fused.composite_norm", *backend.overrides):
         importlib.import_module(module)
     for point in entry_points(group="gems.ops"):
         point.load()

@@ -153,22 +153,20 @@ torch.library.register_autograd(
     _rms_norm,
     lambda ctx, grad, unused: gradients(ctx, 1, grad, None),
     setup_context=lambda ctx, inputs, output: save(
-        ctx, inputs[0], None, output[1], inputs[1], None, inputs[3]
+        ctx, inputs[0], None, output[1], inputs[1], None, *inputs[2:]
     ),
 )
 torch.library.register_autograd(
     _add_rms_norm,
     _gradients_with_sum,
     setup_context=lambda ctx, inputs, output: save(
-        ctx, output[1], None, output[2], inputs[2], None, inputs[4]
+        ctx, output[1], None, output[2], inputs[2], None, *inputs[3:]
     ),
 )
 torch.library.register_autograd(
     _add_layer_norm,
     _gradients_with_sum,
-    setup_context=lambda ctx, inputs, output: save(
-        ctx, output[1], output[2], output[3], inputs[2], inputs[3], 0.0
-    ),
+    setup_context=lambda ctx, inputs, output: save(ctx, output[1], output[2], output[3], *inputs[2:]),
 )
 _call_rms_norm, _call_add_rms_norm = with_shortcut(_rms_norm), with_shortcut(_add_rms_norm)
 _call_add_layer_norm = with_shortcut(_add_layer_norm)

@@ -1,4 +1,4 @@
-"""Layer norm. Its gradients serve RMS norm too, which is layer norm without a mean."""
+"""Layer norm."""
 
 import math
 from collections.abc import Sequence
@@ -11,17 +11,11 @@ from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, opmath
 from ...kernel.normalization import normalize
 from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import reduce, reduced_shape
+from ...kernel.reduction import reduced_shape
 from ...kernel.registry import op
 from ...kernel.statistics import moments
-from .standardizing import (
-    Gradients,
-    gradient_sums,
-    input_gradient,
-    mean_and_rstd,
-    parameter_type,
-    standardized,
-)
+from .rows import row_gradients
+from .standardizing import Gradients, mean_and_rstd, parameter_type, standardized
 
 
 def row_dims(x: Array, row_shape: Sequence[int], *parameters: Array | None) -> range:
@@ -50,30 +44,19 @@ def layer_norm(
     return out, mean, rstd
 
 
-def row_gradients(
-    grad: Array, x: Array, dims: range, mean: Array | None, rstd: Array, weight: Array | None,
-    bias: Array | None, wanted: Sequence[bool],
-) -> Gradients:  # fmt: skip
-    """Those of the input, the weight and the bias. Without a mean, those of RMS norm."""
-    shape, row = reduced_shape(x.shape, dims, True), x.shape[dims[0] :]
-    require(grad.shape == x.shape and grad.dtype == x.dtype)
-    require(all(each.numel == math.prod(shape) for each in (mean, rstd) if each))
-    require((weight or not wanted[1]) and (bias or not wanted[2]))
-    operands = [grad, x, mean and reshape(mean, *shape), reshape(rstd, *shape)]
-    sums, grad_x, grad_weight, grad_bias = gradient_sums(x.dtype), None, None, None
-    if wanted[0]:
-        grad_x = empty(x.shape, x.dtype)
-        normalize(sums, input_gradient, grad_x, [*operands, weight], dims, [None, None], [1 / math.prod(row)])
-    if parameter := (wanted[1] and weight) or (wanted[2] and bias):
-        grad_weight, grad_bias = empty(row, parameter.dtype), empty(row, parameter.dtype)
-        reduce(sums, [grad_weight, grad_bias], [*operands, None], range(dims[0]))
-    return grad_x, grad_weight if wanted[1] else None, grad_bias if wanted[2] else None
-
-
 @op("native_layer_norm_backward", dtypes=FLOATS)
 def layer_norm_backward(
     grad: Array, x: Array, row_shape: list[int], mean: Array, rstd: Array, weight: Array | None,
     bias: Array | None, wanted: list[bool],
 ) -> Gradients:  # fmt: skip
     require(mean.dtype == rstd.dtype == _statistics_type(x, weight, bias), "mixed dtypes")
-    return row_gradients(grad, x, row_dims(x, row_shape, weight, bias), mean, rstd, weight, bias, wanted)
+    dims = row_dims(x, row_shape, weight, bias)
+    shape = reduced_shape(x.shape, dims, True)
+    require(grad.shape == x.shape and grad.dtype == x.dtype and mean.numel == rstd.numel == math.prod(shape))
+    require((weight or not wanted[1]) and (bias or not wanted[2]))
+    grad_x, parameter = empty(x.shape, x.dtype) if wanted[0] else None, weight if wanted[1] else bias
+    pair = (
+        [empty(parameter.shape, parameter.dtype) for _ in range(2)] if parameter and any(wanted[1:]) else []
+    )
+    row_gradients(grad_x, pair, dims, grad, x, reshape(mean, *shape), reshape(rstd, *shape), weight)
+    return grad_x, pair[0] if wanted[1] else None, pair[1] if wanted[2] else None
