@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
 import gems
-from gems.tools import coverage
 
 
 def main() -> None:
@@ -36,7 +35,7 @@ def main() -> None:
         return answer, len(answer) / (time.perf_counter() - start)
 
     gems.enable(force=arguments.force)
-    with coverage.measure() as calls:  # this also compiles the kernels
+    with gems.coverage() as calls:  # this also compiles the kernels
         generate(2)
     streamer = TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
     answer, rate = generate(arguments.tokens, streamer)

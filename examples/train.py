@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import nn
 
 import gems
-from gems.tools import coverage
 
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS, BATCH = 256, 128, 128, 4, 4, 12
 
@@ -100,7 +99,7 @@ def main() -> None:
 
     gems.enable(force=arguments.force)
     gems_row = train("gems ", with_gems, arguments.steps)
-    with coverage.measure() as calls:
+    with gems.coverage() as calls:
         with_gems()
     gems.disable()
     stock_row = train("stock", with_stock, arguments.steps)

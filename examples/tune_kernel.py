@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from gems.tools.tune import tunable
+import gems
 
 
-@tunable
+@gems.tunable
 @triton.jit
 def add_bias(x_ptr, bias_ptr, out_ptr, rows, columns, BLOCK_P: tl.constexpr, BLOCK_D: tl.constexpr):
     p = tl.program_id(1) * BLOCK_P + tl.arange(0, BLOCK_P)[:, None]

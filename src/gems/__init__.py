@@ -1,6 +1,10 @@
-"""Triton operators for PyTorch, with a compiled Triton back end for CPUs."""
+"""Triton operators for PyTorch, with a compiled Triton back end for CPUs.
 
-import importlib
+docs/api.md lists what is public: this module's `__all__`, and `gems.debug`, `gems.fused` and `gems.plugin`
+with theirs. Every other module is private.
+"""
+
+import pkgutil as _pkgutil
 from typing import TYPE_CHECKING, Any
 
 from . import requirements as _requirements  # noqa: F401  First, so that nothing fails less clearly.
@@ -9,17 +13,21 @@ from .compiler.frontend.install import install as _install_cpu_back_end
 from .warning import KernelWarning
 
 if TYPE_CHECKING:
+    from . import debug, fused, plugin  # noqa: F401
     from .backends.selection import device, get_torch_device_ctx, vendor
     from .debug.verify import verify
     from .dispatch.recording import record
     from .dispatch.switch import disable, enable, registered_ops, use_gems
     from .kernel import libdevice
     from .patching import patch
+    from .tools.coverage import measure as coverage
+    from .tools.tune.user_kernels import tunable
 
 __version__ = "0.1.0"
 __all__ = [
     "KernelWarning",
     "Vendor",
+    "coverage",
     "device",
     "disable",
     "enable",
@@ -28,34 +36,35 @@ __all__ = [
     "patch",
     "record",
     "registered_ops",
+    "tunable",
     "use_gems",
     "vendor",
     "verify",
 ]
 
 # Loaded on first use, so that `import gems` stays light.
-_MODULES = {"libdevice": ".kernel.libdevice", "debug": ".debug", "fused": ".fused"}
 _HOMES = {
-    **dict.fromkeys(("device", "get_torch_device_ctx", "vendor"), ".backends.selection"),
-    **dict.fromkeys(("disable", "enable", "registered_ops", "use_gems"), ".dispatch.switch"),
-    "patch": ".patching",
-    "record": ".dispatch.recording",
-    "verify": ".debug.verify",
+    **{name: f"backends.selection:{name}" for name in ("device", "get_torch_device_ctx", "vendor")},
+    **{name: f"dispatch.switch:{name}" for name in ("disable", "enable", "registered_ops", "use_gems")},
+    **{name: f"{name}:" for name in ("debug", "fused", "plugin")},
+    "coverage": "tools.coverage:measure",
+    "libdevice": "kernel.libdevice:",
+    "patch": "patching:patch",
+    "record": "dispatch.recording:record",
+    "tunable": "tools.tune.user_kernels:tunable",
+    "verify": "debug.verify:verify",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        globals()[name] = importlib.import_module(_MODULES[name], __name__)
-    elif name in _HOMES:
-        globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
-    else:
+    if name not in _HOMES:
         raise AttributeError(f"module 'gems' has no attribute {name!r}")
+    globals()[name] = _pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}")
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_HOMES})
 
 
 _install_cpu_back_end()

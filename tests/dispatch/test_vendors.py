@@ -1,4 +1,5 @@
 from dataclasses import replace
+from importlib.metadata import EntryPoint
 
 import pytest
 import torch
@@ -90,3 +91,17 @@ def test_ops_run_through_tritons_own_launcher(select_variant):
         result = (x.t() * 2).sum(1)
     assert result.tolist() == [24, 30, 36, 42]
     assert set(calls.handled) == {"mul.Tensor", "sum.dim_IntList"}
+
+
+def test_a_malformed_table_stops_enable(select_variant, tmp_path):
+    (tmp_path / "tiles").mkdir()
+    (tmp_path / "tiles" / "mine.toml").write_text("[[elementwise]]\nBLOCK = 1.5")
+    select_variant(tables=(tmp_path, *CPU.tables))
+    with pytest.raises(ValueError, match=r"mine\.toml:1: elementwise 1: BLOCK"):
+        gems.enable(force=True)
+    assert not gems.registered_ops()
+
+
+def test_an_entry_point_that_is_no_backend():
+    with pytest.raises(ValueError, match=r"os:sep must be a gems\.plugin\.Backend"):
+        selection._load(EntryPoint("acme", "os:sep", "gems.vendors"))

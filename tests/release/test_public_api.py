@@ -13,17 +13,24 @@ import pytest
 
 import gems
 from gems.tools.cli import COMMANDS
+from gems.tools.lint.source import Source
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "api.md").read_text()
 SECTIONS = dict(re.findall(r"^## `?(.*?)`?\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
 RETURNED = {
     "calls": "gems.dispatch.recording:Calls",
+    "covered": "gems.tools.coverage:Coverage",
+    "difference": "gems.debug.attention:Difference",
+    "array": "gems.plugin:Array",
     "verified": "gems.debug.verify:Verified",
     "patched": "gems.patching:Patch",
     "comparison": "gems.debug:Comparison",
     "trace": "gems.debug:AttentionTrace",
 }
 FORMAT_VERSIONS = {
+    "Tile tables and `defaults.toml`": "gems.backends.tables:VERSION",
+    "Machine description": "gems.tools.info:VERSION",
     "Tuning table": "gems.backends.tuned:VERSION",
     "Lint rules": "gems.tools.lint.rules:VERSION",
     "Lint report": "gems.tools.lint.command:REPORT_VERSION",
@@ -64,7 +71,7 @@ def spelled(name, value):
     return f"{name}({parameters(value)})" if is_function else name
 
 
-@pytest.mark.parametrize("name", ["gems", "gems.fused", "gems.debug", "gems.plugin", "gems.tools.tune"])
+@pytest.mark.parametrize("name", ["gems", "gems.fused", "gems.debug", "gems.plugin"])
 def test_names_and_signatures(name):
     module = importlib.import_module(name)
     assert sorted(entries(name)) == sorted(spelled(each, getattr(module, each)) for each in module.__all__)
@@ -76,6 +83,17 @@ def test_members_of_returned_objects():
         kind = pkgutil.resolve_name(RETURNED[owner])
         if name not in getattr(kind, "__dataclass_fields__", ()):
             assert entry == f"{owner}.{spelled(name, getattr(kind, name))}"
+
+
+def test_the_examples_use_only_what_is_public():
+    public = {"gems.__version__"}
+    for name in ("gems", "gems.fused", "gems.debug", "gems.plugin"):
+        public |= {name, *(f"{name}.{each}" for each in importlib.import_module(name).__all__)}
+    public |= {f"gems.libdevice.{name}" for name in vars(gems.libdevice)}
+    sources = [Source(path.read_text()) for path in (ROOT / "examples").rglob("*.py")]
+    used = {name for source in sources for _, name in source.references if name.split(".")[0] == "gems"}
+    assert {"gems.enable", "gems.plugin.CPU"} <= used
+    assert {name for name in used - public if not name.startswith("gems.plugin.CPU.")} == set()
 
 
 def test_vendor_numbers():

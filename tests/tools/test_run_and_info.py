@@ -64,6 +64,7 @@ def test_info(cli, monkeypatch):
     monkeypatch.setenv("GEMS_VENDOR", "cpu")
     found = json.loads(cli("info", "--json").out)
     assert (found["vendor"], found["torch"]) == ("ARM", torch.__version__)
+    assert (found["format"], found["version"]) == ("gems-info", 1)
     assert {"device", "compiler", "vector width", "SLEEF", "threads", "triton"} <= found.keys()
     monkeypatch.setenv("GEMS_VENDOR", "nobody")
     status, _, error = cli("info")

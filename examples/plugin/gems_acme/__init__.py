@@ -14,5 +14,4 @@ ACME = replace(
     is_present=lambda: os.environ.get("ACME_PRESENT") == "1",
     missing_dtypes=frozenset({torch.float64}),
     tables=(Path(__file__).parent, *CPU.tables),
-    overrides=(),
 )

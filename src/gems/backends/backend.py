@@ -1,7 +1,7 @@
 """The description of a vendor: all that ops and dispatch know about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import torch
@@ -17,6 +17,7 @@ class Backend:
     device_type: str
     dispatch_key: str
     is_present: Callable[[], bool]
+    _: KW_ONLY
     missing_dtypes: frozenset[torch.dtype] = frozenset()
     max_warps: int = 32
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
@@ -26,6 +27,7 @@ class Backend:
     features: Callable[[], frozenset[str]] = frozenset
     # How many programs run side by side, where tiles are cut to share the work evenly.
     workers: Callable[[], int] = lambda: 128
+    # The rest is private to gems.
     launcher: Callable[[], Launcher] = CompiledLauncher
     # Given a size in bytes, a function of shape, strides and dtype; by default torch's own.
     allocator: Callable[[int], Callable[..., torch.Tensor]] | None = None

@@ -1,35 +1,39 @@
 """What a vendor serves without `force=True`. docs/vendors.md has the format of `defaults.toml`."""
 
-import tomllib
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+import re
+from dataclasses import dataclass, fields
+from fnmatch import translate
 from functools import cache
+from typing import Any
 
 import torch
 
+from ..usertables import parse_tables, require_keys, require_known
 from .backend import Backend
+from .tables import documents, feature_in, features_of
+
+_DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
+_ANYTHING = re.compile("")
 
 
 @dataclass(frozen=True)
 class Rule:
     serve: bool
-    ops: tuple[str, ...] = ("*",)
-    families: tuple[str, ...] = ("*",)
+    ops: re.Pattern[str] = _ANYTHING
+    families: re.Pattern[str] = _ANYTHING
     only_on: str | None = None
-    dtypes: tuple[str, ...] = ()
+    dtypes: frozenset[torch.dtype] = frozenset()
     fewer_than: int | None = None
 
     def is_about(self, name: str, family: str) -> bool:
-        return any(fnmatchcase(name, p) for p in self.ops) and any(
-            fnmatchcase(family, p) for p in self.families
-        )
+        return bool(self.ops.match(name) and self.families.match(family))
 
     @property
     def is_unconditional(self) -> bool:
         return not self.dtypes and self.fewer_than is None
 
     def fits(self, dtype: torch.dtype | None, elements: int) -> bool:
-        has_dtype = not self.dtypes or str(dtype).removeprefix("torch.") in self.dtypes
+        has_dtype = not self.dtypes or dtype in self.dtypes
         return has_dtype and (self.fewer_than is None or elements < self.fewer_than)
 
 
@@ -41,6 +45,39 @@ def rules_for(backend: Backend, name: str, family: str) -> list[Rule]:
 
 @cache
 def _rules(backend: Backend) -> list[Rule]:
-    paths = [path for folder in backend.tables if (path := folder / "defaults.toml").exists()]
-    rules = [Rule(**row) for path in paths for row in tomllib.loads(path.read_text())["rule"]]
-    return [rule for rule in rules if rule.only_on in (None, *backend.features())]
+    rules, features = [], features_of(backend)
+    for path, document in documents(backend, "defaults.toml"):
+        require_keys(path, document, ("version", "rule"))
+        rules += parse_tables(path, document, "rule", _rule)
+    return [rule for rule in rules if rule.only_on in features]
+
+
+def _rule(table: dict[str, Any]) -> Rule:
+    require_known(table, [field.name for field in fields(Rule)], "field")
+    if not isinstance(table.get("serve"), bool):
+        raise ValueError("needs `serve = true` or `serve = false`")
+    if type(table.get("fewer_than", 0)) is not int:
+        raise ValueError("fewer_than must be a whole number")
+    dtypes = [name.removeprefix("torch.") for name in _names(table, "dtypes")]
+    require_known(dtypes, sorted(_DTYPES), "dtype")
+    return Rule(
+        table["serve"],
+        _any_of([name if "." in name else f"{name}.*" for name in _names(table, "ops")]),
+        _any_of(_names(table, "families")),
+        feature_in(table),
+        frozenset(getattr(torch, name) for name in dtypes),
+        table.get("fewer_than"),
+    )
+
+
+def _names(table: dict[str, Any], field: str) -> list[str]:
+    if field not in table:
+        return []
+    names = table[field] if isinstance(table[field], list) else [table[field]]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{field} must be a list of one or more strings")
+    return [name.strip().lower() for name in names]
+
+
+def _any_of(globs: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)), re.IGNORECASE)

@@ -33,15 +33,19 @@ def _is_iluvatar() -> bool:
 
 # In the order of detection: Hygon's torch reports HIP too, so it comes before AMD.
 OTHERS = (
-    Backend("cambricon", "mlu", "PrivateUse1", _extension("torch_mlu", "mlu"), _NO_FP64),
-    Backend("mthreads", "musa", "MUSA", _extension("torch_musa", "musa"), _NO_FP64),
-    Backend("ascend", "npu", "PrivateUse1", _extension("torch_npu", "npu"), _NO_FP64),
+    Backend("cambricon", "mlu", "PrivateUse1", _extension("torch_mlu", "mlu"), missing_dtypes=_NO_FP64),
+    Backend("mthreads", "musa", "MUSA", _extension("torch_musa", "musa"), missing_dtypes=_NO_FP64),
+    Backend("ascend", "npu", "PrivateUse1", _extension("torch_npu", "npu"), missing_dtypes=_NO_FP64),
     Backend(
-        "aipu", "aipu", "PrivateUse1", _extension("aipu", "aipu"), _NO_FP64 | {torch.bfloat16, torch.int64}
+        "aipu",
+        "aipu",
+        "PrivateUse1",
+        _extension("aipu", "aipu"),
+        missing_dtypes=_NO_FP64 | {torch.bfloat16, torch.int64},
     ),
-    Backend("iluvatar", "cuda", "CUDA", _is_iluvatar, _NO_FP64),
+    Backend("iluvatar", "cuda", "CUDA", _is_iluvatar, missing_dtypes=_NO_FP64),
     Backend("metax", "cuda", "CUDA", _cuda_with("mx-smi"), max_warps=16),
-    Backend("kunlunxin", "cuda", "CUDA", _cuda_with("xpu-smi"), _NO_FP64),
+    Backend("kunlunxin", "cuda", "CUDA", _cuda_with("xpu-smi"), missing_dtypes=_NO_FP64),
     Backend("hygon", "cuda", "CUDA", _cuda_with("hy-smi"), max_warps=16),
     Backend(
         "amd", "cuda", "CUDA", lambda: bool(torch.version.hip) and torch.cuda.is_available(), max_warps=16

@@ -4,7 +4,7 @@ import contextlib
 import os
 from contextlib import AbstractContextManager
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import torch
@@ -20,9 +20,16 @@ from .vendor import Vendor
 def known_backends() -> dict[str, Backend]:
     """In the order of detection. A plug-in goes first, and replaces a built-in one of its name."""
     backends: dict[str, Backend] = {}
-    for backend in (*(point.load() for point in entry_points(group="gems.vendors")), *OTHERS, NVIDIA, CPU):
+    for backend in (*map(_load, entry_points(group="gems.vendors")), *OTHERS, NVIDIA, CPU):
         backends.setdefault(backend.name, backend)
     return backends
+
+
+def _load(point: EntryPoint) -> Backend:
+    backend = point.load()
+    if not isinstance(backend, Backend) or not backend.name.islower():
+        raise ValueError(f"the plug-in {point.value} must be a gems.plugin.Backend with a lower-case name")
+    return backend
 
 
 def selected_backend() -> Backend:

@@ -1,12 +1,13 @@
 """Tile tables: how large a kernel's blocks are on a vendor's device. docs/vendors.md has the format."""
 
-import tomllib
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..usertables import parse_tables
 from . import tuned
 from .backend import Backend
+from .tables import documents, feature_in, features_of
 
 Facts = Mapping[str, int | str]
 Tiles = dict[str, Any]
@@ -15,11 +16,22 @@ Tiles = dict[str, Any]
 adjusters: list[Callable[[Backend, str, Facts, Tiles], Tiles]] = [tuned.adjust]
 
 
+class _Row(NamedTuple):
+    only_on: str | None
+    when: dict[str, Any]
+    tiles: Tiles
+
+
 def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
-    fitting = (row for row in _tables(backend).get(table, []) if _fits(row.get("when", {}), facts))
-    if (row := next(fitting, None)) is None:
+    try:
+        row = next((row for row in tables_of(backend).get(table, []) if _fits(row.when, facts)), None)
+    except (KeyError, TypeError):
+        raise LookupError(
+            f"a `when` in the table {table} of the vendor {backend.name} does not suit {dict(facts)}"
+        ) from None
+    if row is None:
         raise LookupError(f"the vendor {backend.name} has no tiles for {table} with {dict(facts)}")
-    tiles = {name: value for name, value in row.items() if name not in ("when", "only_on")}
+    tiles = dict(row.tiles)
     for adjust in adjusters:
         tiles = adjust(backend, table, facts, tiles)
     return tiles
@@ -33,11 +45,42 @@ def _fits(conditions: dict[str, Any], facts: Facts) -> bool:
 
 
 @cache
-def _tables(backend: Backend) -> dict[str, list[Tiles]]:
-    features = {None, *backend.features()}
-    tables: dict[str, list[Tiles]] = {}
-    for folder in backend.tables:
-        for path in sorted(folder.glob("tiles/*.toml")):
-            for name, rows in tomllib.loads(path.read_text()).items():
-                tables.setdefault(name, []).extend(row for row in rows if row.get("only_on") in features)
+def tables_of(backend: Backend) -> dict[str, list[_Row]]:
+    features = features_of(backend)
+    tables: dict[str, list[_Row]] = {}
+    for path, document in documents(backend, "tiles/*.toml"):
+        for name in document:
+            rows = parse_tables(path, document, name, _row)
+            tables.setdefault(name.lower(), []).extend(row for row in rows if row.only_on in features)
     return tables
+
+
+def _row(table: dict[str, Any]) -> _Row:
+    tiles = {name: value for name, value in table.items() if name not in ("when", "only_on")}
+    for name, value in tiles.items():
+        if name.lower() in ("when", "only_on"):
+            raise ValueError(f"write {name} in lower case")
+        if name == "version":
+            raise ValueError("version belongs above the first table")
+        if isinstance(value, str) and value.strip().isdigit():
+            raise ValueError(f"write the number in {name} without quotes")
+        if not (isinstance(value, str) or all(map(_is_size, value if isinstance(value, list) else [value]))):
+            raise ValueError(f"{name} must be a whole number from 0 up, a list of them, true, false or text")
+    if not isinstance(when := table.get("when", {}), dict):
+        raise ValueError("when must be a table, such as { m = [128, inf], itemsize = 2 }")
+    return _Row(feature_in(table), {name.lower(): _condition(name, when[name]) for name in when}, tiles)
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and value >= 0
+
+
+def _condition(fact: str, wanted: Any) -> Any:
+    match wanted:
+        case str():
+            return wanted.strip().lower()
+        case int():
+            return wanted
+        case [int() | float() as least, int() | float() as most] if least <= most:
+            return wanted
+    raise ValueError(f"{fact} in `when` must be a whole number, text, or a range such as [128, inf]")

@@ -78,7 +78,7 @@ class Comparison:
             from matplotlib import colormaps
             from matplotlib.figure import Figure
         except ImportError:
-            raise ImportError("a PNG heat map needs matplotlib: pip install 'gems[charts]'") from None
+            raise ImportError("a PNG heat map needs matplotlib: pip install matplotlib") from None
         if not self.errors.size:
             raise ValueError("an empty tensor has no heat map")
         errors, (rows, columns) = self.block_errors(), self._block()

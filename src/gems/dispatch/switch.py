@@ -14,6 +14,7 @@ from .. import torch_internals
 from ..backends.backend import Backend
 from ..backends.defaults import rules_for
 from ..backends.selection import backend_for, selected_backend
+from ..backends.tiles import tables_of
 from ..compiler.locks import fork_safe_lock
 from ..kernel.entry import make_entry, set_fallback
 from .catalogue import Names, operators_of, select
@@ -81,7 +82,9 @@ def selection(only: Names, unused: Names, devices: Devices) -> dict[Backend, set
     if isinstance(devices, str | torch.device):
         devices = [devices]
     only, unused = (each if each is None or isinstance(each, str) else list(each) for each in (only, unused))
-    backends = [selected_backend()] if devices is None else map(backend_for, devices)
+    backends = [selected_backend()] if devices is None else list(map(backend_for, devices))
+    for backend in backends:
+        tables_of(backend)  # A malformed table raises here, rather than failing each op's plan.
     return {backend: select(backend, only, unused) for backend in backends}
 
 

@@ -11,8 +11,6 @@ from torch import nn
 
 from .recipes import recipes_for
 
-__all__ = ["Patch", "patch"]
-
 
 class Patch(Mapping[str, str]):
     """Maps each changed module's name to the fused op that it now uses."""

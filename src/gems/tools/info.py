@@ -13,6 +13,8 @@ from ..backends import tuned
 from ..backends.selection import selected_backend
 from ..userfiles import UserError
 
+FORMAT, VERSION = "gems-info", 1
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON object")
@@ -24,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     except (ValueError, RuntimeError) as error:  # a setting in the environment that cannot be met
         raise UserError(str(error)) from None
     if arguments.json:
-        print(json.dumps(found, indent=1))
+        print(json.dumps({"format": FORMAT, "version": VERSION, **found}, indent=1))
     else:
         print("\n".join(f"{name:<14}{value}" for name, value in found.items()))
     return 0

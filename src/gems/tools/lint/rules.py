@@ -1,16 +1,16 @@
 """Rules and the quick reference, read from rules.toml and from users' files of the same form."""
 
 import dataclasses
-import difflib
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ... import userfiles
 from ...userfiles import FileError, StrPath
+from ...usertables import parse_tables, require_keys, require_known
 from .checks import CHECKS
 
 VERSION = 1
@@ -75,8 +75,8 @@ def load(paths: Iterable[StrPath] = ()) -> Rulebook:
     for path in [*BUILT_IN, *paths]:
         document = userfiles.read_toml(path, max_bytes=2**20)
         userfiles.check_version(document, path, VERSION)
+        require_keys(path, document, ("version", "skeleton", "rule", "api"))
         try:
-            _require_known(document, ("version", "skeleton", "rule", "api"), "key")
             book.skeleton = _value("skeleton", document.get("skeleton", book.skeleton), str)
         except ValueError as error:
             raise FileError(path, str(error)) from None
@@ -89,23 +89,20 @@ def load(paths: Iterable[StrPath] = ()) -> Rulebook:
 
 
 def _read_tables(path: StrPath, document: dict[str, Any], key: str, kind: type, known: dict) -> dict:
-    tables = document.get(key, [])
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise FileError(path, f"start each {key} with the line [[{key}]]")
     items: dict[str, Any] = {}
-    for position, table in enumerate(tables):
-        try:
-            item = _build(kind, table, known)
-            if items.setdefault(item.id, item) is not item:
-                raise ValueError(f"the id {item.id!r} appears twice")
-        except ValueError as error:
-            raise FileError(path, f"{key} {position + 1}: {error}", _line_of(path, key, position)) from None
+
+    def add(table: dict[str, Any]) -> None:
+        item = _build(kind, table, known)
+        if items.setdefault(item.id, item) is not item:
+            raise ValueError(f"the id {item.id!r} appears twice")
+
+    parse_tables(path, document, key, add)
     return items
 
 
 def _build(kind: type, table: dict[str, Any], known: dict) -> Any:
     fields = {f.name: f for f in dataclasses.fields(kind)}
-    _require_known(table, fields, "field")
+    require_known(table, fields, "field")
     given = {name: _value(name, value, fields[name].type) for name, value in table.items()}
     if given.get("id") in known:
         return dataclasses.replace(known[given["id"]], **given)
@@ -128,7 +125,7 @@ def _value(name: str, value: Any, type_: Any) -> Any:
     elif name in ("id", *_CHOICES):
         texts = [value.strip().lower()]
         if name != "id":
-            _require_known(texts, _CHOICES[name], name)
+            require_known(texts, _CHOICES[name], name)
         elif not re.fullmatch(r"[\w-]+", texts[0]):
             raise ValueError(f"the id {value!r} may hold only letters, digits, - and _")
     else:
@@ -144,16 +141,3 @@ def _require_regex(name: str, text: str) -> None:
         raise ValueError(f"{name}: {text[:80]!r} is not a regular expression: {error}") from None
     if matches_nothing and name != "unless":
         raise ValueError(f"{name}: {text!r} matches the empty string, and so everything")
-
-
-def _require_known(names: Iterable[str], choices: Collection[str], what: str) -> None:
-    for name in names:
-        if name not in choices:
-            near = difflib.get_close_matches(name.lower(), list(choices), 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(filter(None, choices))}"
-            raise ValueError(f"unknown {what} {name!r}; {hint}")
-
-
-def _line_of(path: StrPath, key: str, position: int) -> int | None:
-    lines = [number for number, line in userfiles.read_lines(path) if line.replace(" ", "") == f"[[{key}]]"]
-    return lines[position] if position < len(lines) else None

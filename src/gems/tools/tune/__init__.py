@@ -1,5 +1,1 @@
 """`gems tune`, and the decorator that lets a user's own kernel use what it stores."""
-
-from .user_kernels import tunable
-
-__all__ = ["tunable"]

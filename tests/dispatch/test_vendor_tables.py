@@ -1,0 +1,119 @@
+"""The files that a plug-in writes by hand."""
+
+import contextlib
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gems.backends import defaults, tiles
+from gems.backends.cpu import CPU
+from gems.userfiles import FileError
+
+pytestmark = pytest.mark.quick
+
+TILES = (
+    '[[mine]]\nonly_on = "wide"\nwhen = { layout = "flat", m = [2, inf] }\nBLOCK = 64\n'
+TILES += "[[mine]]\nBLOCK = 8\n"
+)
+RULES = '[[rule]]\nops = ["mul.*"]\nonly_on = "wide"\ndtypes = ["float16"]\nfewer_than = 10\nserve = false\n'
+
+
+@pytest.fixture
+def vendor(tmp_path):
+    def with_files(table=TILES, rules=RULES):
+        (tmp_path / "tiles").mkdir(exist_ok=True)
+        (tmp_path / "tiles" / "mine.toml").write_bytes(table.encode())
+        (tmp_path / "defaults.toml").write_bytes(rules.encode())
+        return replace(CPU, tables=(str(tmp_path),), features=lambda: frozenset({"wide"}))
+
+    return with_files
+
+
+def answers(backend):
+    blocks = [tiles.look_up(backend, "mine", {"layout": "flat", "m": m})["BLOCK"] for m in (1, 2)]
+    calls = [("mul.Tensor", torch.half, 9), ("mul.Tensor", torch.half, 10), ("mul.Tensor", torch.float, 9)]
+    return blocks, [
+        next(rule.serve for rule in defaults.rules_for(backend, name, "pointwise") if rule.fits(*facts))
+        for name, *facts in [*calls, ("multinomial.default", torch.half, 9)]
+    ]
+
+
+SAME = {
+    "clean": lambda text: text,
+    "version": lambda text: f"version = 1\n{text}",
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
+    "case": lambda text: text.replace("wide", "WIDE").replace("flat", "Flat").replace("mul", "Mul"),
+    "bare name": lambda text: text.replace('["mul.*"]', '"mul"').replace("float16", "torch.half"),
+}
+
+
+@pytest.mark.parametrize("change", SAME)
+def test_other_spellings_mean_the_same(vendor, change):
+    assert answers(vendor(SAME[change](TILES), SAME[change](RULES))) == ([8, 64], [False, True, True, True])
+
+
+@pytest.mark.parametrize(
+    "file, text, message",
+    [
+        ("table", "version = 2", "mine.toml: the file has version 2.*upgrade"),
+        ("table", "[mine]\nBLOCK = 8", r"with the line \[\[mine\]\]"),
+        ("table", "[[mine]]\nBLOCK 8", "mine.toml:2: not valid TOML"),
+        ("table", "[[mine]]\n[[mine]]\nBLOCK = -8", "mine.toml:2: mine 2: BLOCK must be"),
+        ("table", "[[mine]]\nBLOCK = '8'", "without quotes"),
+        ("table", "[[mine]]\nversion = 2", "belongs above"),
+        ("table", "[[mine]]\nOnly_On = 'wide'", "lower case"),
+        ("table", "[[mine]]\nonly_on = ['wide']", "one feature"),
+        ("table", "[[mine]]\nwhen = { m = [9, 1] }", "m in `when` must be"),
+        ("rules", "version = 2", "defaults.toml: the file has version 2"),
+        ("rules", "[[rules]]", "did you mean 'rule'"),
+        ("rules", "\n[[rule]]\nops = ['mm']", "defaults.toml:2: rule 1: needs `serve"),
+        ("rules", "[[rule]]\nserve = true\nop = 'mm'", "did you mean 'ops'"),
+        ("rules", "[[rule]]\nserve = true\nops = []", "one or more"),
+        ("rules", "[[rule]]\nserve = true\ndtypes = ['bf16']", "unknown dtype 'bf16'"),
+        ("rules", "[[rule]]\nserve = true\nfewer_than = '9'", "whole number"),
+    ],
+)
+def test_errors_name_file_line_and_cause(vendor, file, text, message):
+    with pytest.raises(FileError, match=message):
+        answers(vendor(**{file: text}))
+
+
+def test_a_condition_on_no_fact_and_a_missing_folder(vendor, tmp_path):
+    with pytest.raises(LookupError, match="`when` in the table mine"):
+        answers(vendor("[[mine]]\nwhen = { n = 1 }"))
+    with pytest.raises(FileError, match="no such folder"):
+        answers(replace(CPU, tables=(tmp_path / "absent",)))
+
+
+def test_noise_raises_only_file_errors(vendor):
+    generator = random.Random(0)
+    values = [
+        "1",
+        "-1",
+        "1.5",
+        "nan",
+        "true",
+        "''",
+        "'a'",
+        "[]",
+        "[1]",
+        "[1, 2]",
+        "[[1]]",
+        "{}",
+        "{ m = {} }",
+    ]
+
+    def spoilt(text):
+        lines = text.splitlines()
+        k = generator.randrange(len(lines))
+        lines[k] = f"{lines[k].split(' = ')[0].strip('[]')} = {generator.choice(values)}"
+        return "\n".join(lines)
+
+    for _ in range(150):
+        backend = vendor(spoilt(TILES), spoilt(RULES))
+        with contextlib.suppress(FileError):
+            tiles.tables_of(backend)
+        with contextlib.suppress(FileError):
+            defaults.rules_for(backend, "mul.Tensor", "pointwise")
