@@ -14,8 +14,7 @@ from gems.userfiles import FileError
 pytestmark = pytest.mark.quick
 
 TILES = (
-    '[[mine]]\nonly_on = "wide"\nwhen = { layout = "flat", m = [2, inf] }\nBLOCK = 64\n'
-TILES += "[[mine]]\nBLOCK = 8\n"
+    '[[mine]]\nonly_on = "wide"\nwhen = { layout = "flat", m = [2, inf] }\nBLOCK = 64\n[[mine]]\nBLOCK = 8\n'
 )
 RULES = '[[rule]]\nops = ["mul.*"]\nonly_on = "wide"\ndtypes = ["float16"]\nfewer_than = 10\nserve = false\n'
 
@@ -89,21 +88,7 @@ def test_a_condition_on_no_fact_and_a_missing_folder(vendor, tmp_path):
 
 def test_noise_raises_only_file_errors(vendor):
     generator = random.Random(0)
-    values = [
-        "1",
-        "-1",
-        "1.5",
-        "nan",
-        "true",
-        "''",
-        "'a'",
-        "[]",
-        "[1]",
-        "[1, 2]",
-        "[[1]]",
-        "{}",
-        "{ m = {} }",
-    ]
+    values = "1 -1 1.5 nan true '' 'a' [] [1] [1,2] [[1]] {} {m={}}".split()
 
     def spoilt(text):
         lines = text.splitlines()
