@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -37,17 +37,15 @@ class Constant(NamedTuple):
 
 
 def leaves(argument: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Value | Constant]]:
-    if isinstance(argument, Value | Constant):
-        yield path, argument
-    else:
+    if type(argument) is tuple:
         for position, item in enumerate(argument):
             yield from leaves(item, (*path, position))
+    else:
+        yield path, argument
 
 
-def _map_leaves(function: Callable[[Value | Constant], Any], argument: Any) -> Any:
-    if isinstance(argument, Value | Constant):
-        return function(argument)
-    return tuple(_map_leaves(function, item) for item in argument)
+def _map_leaves(function: Callable[[Value | Constant], Any], items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([_map_leaves(function, item) if type(item) is tuple else function(item) for item in items])
 
 
 @cache
@@ -67,12 +65,9 @@ class Launch:
     kernel: JITFunction
     grid: Grid
     arguments: tuple[Any, ...]  # For each parameter a Value, a Constant, or a tuple of such.
+    values: list[Value]  # Those among the arguments, in order.
     options: dict[str, Any]
     elements: int  # In the largest array.
-
-    @cached_property
-    def values(self) -> list[Value]:
-        return [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, Value)]
 
     def key(self, uses_alignment: bool) -> str:
         """Equal for launches that share their compiled code."""

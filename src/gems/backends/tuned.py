@@ -40,8 +40,15 @@ class Entry:
 
 
 def path() -> Path:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "gems"
-    return Path(os.environ.get("GEMS_TUNING_TABLE") or folder / "tuning.json")
+    return _path(
+        os.environ.get("GEMS_TUNING_TABLE"), os.environ.get("XDG_CONFIG_HOME"), os.environ.get("HOME")
+    )
+
+
+@cache
+def _path(chosen: str | None, configuration: str | None, home: str | None) -> Path:
+    """Cached by all that it depends on, since every plan asks."""
+    return Path(chosen or Path(configuration or os.path.expanduser("~/.config"), "gems", "tuning.json"))
 
 
 def bucket_of(facts: Mapping[str, int | str]) -> Bucket:

@@ -1,6 +1,6 @@
 """Records a kernel's launch, and decides which of its arguments are compiled in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from .number import Number
 from .plan import Plan, active, launcher_of, setting
 
 _OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz")
+_SEQUENCES = (tuple, list)
 # Masked-off lanes reach past an array's end, and their offsets must not wrap either.
 _NARROW_INDEX_LIMIT = 2**31 - 2**24
 
@@ -52,7 +53,7 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
 
     given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
     assert len(given) == len(arguments) + len(named) and given.keys() <= set(kernel.arg_names), given.keys()
-    typer = _Typer(plan, list(_flatten(tuple(given.values()))))
+    typer = _Typer(plan, _arrays_in(given.values()))
     given.setdefault("INDEX", tl.int64 if typer.is_large else tl.int32)
     typed = []
     for parameter in kernel.params:
@@ -64,34 +65,38 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
         is_stride = "stride" in parameter.name
         typer.specialises = not parameter.do_not_specialize
         typed.append(_constant(value) if parameter.is_constexpr else typer.type(value, is_stride))
-    described = Launch(kernel, (x, y, z), tuple(typed), options, typer.elements)
+    described = Launch(kernel, (x, y, z), tuple(typed), typer.values, options, typer.elements)
     with compiling():
         plan.steps.append(launcher_of(plan.backend).statement(described, plan.bind))
 
 
 class _Typer:
-    def __init__(self, plan: Plan, leaves: list[Any]) -> None:
-        arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    def __init__(self, plan: Plan, arrays: list[Array]) -> None:
         self.plan, self.specialises = plan, True
+        self.values: list[Value] = []
         self.elements = max((array.numel for array in arrays), default=0)
         reach = max((array.span + (0 if array.buffer else abs(array.offset)) for array in arrays), default=0)
         self.is_large = max(reach, self.elements) > _NARROW_INDEX_LIMIT
         self.float_type = "fp64" if any(array.dtype == torch.float64 for array in arrays) else "fp32"
 
     def type(self, value: Any, is_stride: bool) -> Any:
-        if isinstance(value, tuple | list):
-            return tuple(self.type(item, is_stride or isinstance(value, Strides)) for item in value)
-        if isinstance(value, Array):
-            return self._pointer(value) if value.buffer else self._integer(value.offset)
-        if isinstance(value, Number):
+        if type(value) is int and not (is_stride and -1 <= value <= 1):
+            typed = self._integer(value)
+        elif isinstance(value, _SEQUENCES):
+            is_stride = is_stride or isinstance(value, Strides)
+            return tuple([self.type(item, is_stride) for item in value])
+        elif isinstance(value, Array):
+            typed = self._pointer(value) if value.buffer else self._integer(value.offset)
+        elif isinstance(value, Number):
             assert value.dtype, "a Number needs `to(dtype)` first"
             is_narrow_integer = value.kind is not float and value.dtype != torch.int64
-            return Value("i32" if is_narrow_integer else SIGNATURE_NAMES[value.dtype], value.source)
-        if type(value) is int and not (is_stride and value in (-1, 0, 1)):
-            return self._integer(value)
-        if type(value) is float:
-            return Value(self.float_type, self.plan.bind(value))
-        return _constant(value)
+            typed = Value("i32" if is_narrow_integer else SIGNATURE_NAMES[value.dtype], value.source)
+        elif type(value) is float:
+            typed = Value(self.float_type, self.plan.bind(value))
+        else:
+            return _constant(value)
+        self.values.append(typed)
+        return typed
 
     def _integer(self, value: int) -> Value:
         is_wide = self.is_large or abs(value) > _NARROW_INDEX_LIMIT
@@ -111,9 +116,11 @@ def _constant(value: Any) -> Constant:
     return Constant(TRITON_TYPES[value] if isinstance(value, torch.dtype) else value)
 
 
-def _flatten(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from _flatten(item)
-    else:
-        yield value
+def _arrays_in(values: Iterable[Any]) -> list[Array]:
+    arrays = []
+    for value in values:
+        if isinstance(value, Array):
+            arrays.append(value)
+        elif isinstance(value, _SEQUENCES) and not isinstance(value, Strides):
+            arrays += _arrays_in(value)
+    return arrays
