@@ -7,13 +7,15 @@ import triton
 
 from ....kernel.array import Array
 from ....kernel.combiners import plus
+from ....kernel.copying import reshape
 from ....kernel.declining import require
 from ....kernel.dtypes import FLOATS, opmath
 from ....kernel.normalization import normalize
 from ....kernel.plan import empty
 from ....kernel.reduction import Reduction, reduced_shape
 from ....kernel.registry import op
-from ....ops.norms.layer import row_dims, row_gradients
+from ....ops.norms.layer import row_dims
+from ....ops.norms.rows import row_gradients
 from ....ops.norms.standardizing import inverse_deviation, parameter_type, standardized
 
 
@@ -51,6 +53,10 @@ def rms_norm_backward(
     grad: Array, x: Array, row_shape: list[int], rstd: Array, weight: Array | None, wanted: list[bool]
 ) -> tuple[Array | None, Array | None]:
     require(rstd.dtype == _statistic_type(x, weight), "mixed dtypes")
-    return row_gradients(grad, x, row_dims(x, row_shape, weight), None, rstd, weight, None, [*wanted, False])[
-        :2
-    ]
+    dims = row_dims(x, row_shape, weight)
+    shape = reduced_shape(x.shape, dims, True)
+    require(grad.shape == x.shape and grad.dtype == x.dtype and rstd.numel == math.prod(shape))
+    grad_x = empty(x.shape, x.dtype) if wanted[0] else None
+    pair = [empty(weight.shape, weight.dtype) for _ in range(2)] if weight and wanted[1] else []
+    row_gradients(grad_x, pair, dims, grad, x, None, reshape(rstd, *shape), weight)
+    return grad_x, pair[0] if pair else None
