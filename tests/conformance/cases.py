@@ -13,6 +13,7 @@ from . import corpus, variants
 from .calls import DTYPES, Call, overload, short, stem
 from .capture import spread
 from .derive import derive, is_foreach, is_inplace, kinship, source_stems
+from .differences import is_fatal_to_stock
 from .outcome import run
 from .samples import written_calls
 from .semantics import PROPAGATES, TIES, is_pointwise, is_random
@@ -145,8 +146,8 @@ def _calls(op, dtype, effort):
     for turn in range(min(effort.layouts, len(working) * len(layouts))):
         kind, change = layouts[(turn + rotation(op.__name__)) % len(layouts)]
         plain = derive(working[turn // len(layouts) * 3 % len(working)], op)
-        if plain.tensors:
-            yield kind, change(plain), plain
+        if plain.tensors and not is_fatal_to_stock(plain.name, (changed := change(plain)).kwargs):
+            yield kind, changed, plain
     for kind, source in _awkward(op, dtype, [each for each in working if not is_random(each)], effort):
         yield kind, source and derive(source, op), None
     if "backward" not in op.__name__ and not is_inplace(op):

@@ -2,7 +2,7 @@
 
 import torch
 
-from .difference import CHEBYSHEV, Difference
+from .difference import Difference
 
 
 def _without_total_weight(outcome):
@@ -41,11 +41,6 @@ CUDA_DIFFERENCES = [
         lambda case: case.dtype == torch.float64,
     ),
     Difference(
-        f"{CHEBYSHEV} special_hermite_polynomial_h special_hermite_polynomial_he",
-        "Stock casts the degree to int64, which C++ leaves undefined beyond its range. gems follows the CPU.",
-        when=lambda case: bool((torch.as_tensor(case.call.kwargs["n"]).double() >= 2**63).any()),
-    ),
-    Difference(
         "nll_loss2d_forward.output",
         "Without a reduction stock leaves `total_weight` unwritten; gems stores 0.",
         {"normalise": _without_total_weight},
@@ -53,8 +48,8 @@ CUDA_DIFFERENCES = [
     ),
     Difference(
         "median nanmedian",
-        "Stock's kernel refuses more than 25 dimensions; gems has no such limit.",
-        when=lambda case: case.call.kwargs["self"].dim() > 25,
+        "Stock's kernel refuses 25 dimensions or more; gems has no such limit.",
+        when=lambda case: case.call.kwargs["self"].dim() >= 25,
     ),
     Difference(
         "channel_shuffle",
@@ -71,4 +66,17 @@ CUDA_DIFFERENCES = [
 
 def is_fatal_to_stock_cuda(name, arguments):
     """Derived calls that would take the process down."""
+    if name.startswith("_scaled_dot_product_cudnn_attention"):  # SIGSEGV; sdpa never sends it such a call
+        return any(arguments[each].stride(-1) != 1 for each in ("query", "key", "value"))
     return False
+
+
+def without_endless_degrees(call):
+    """Stock's CUDA kernels take a degree beyond int64 for the largest one, and may count up to it.
+
+    C++ leaves that cast undefined. gems follows the CPU, where such a degree is negative.
+    """
+    n = call.kwargs.get("n")
+    if "polynomial" not in call.name or not isinstance(n, torch.Tensor) or n.is_cpu:
+        return call
+    return call.given(n=n.masked_fill(n.double() > 1e6, 1))

@@ -52,9 +52,11 @@ def test_composite_runs_on_gems(name):
     if not cases:
         pytest.fail("not registered, and there is no sample to show what it calls", pytrace=False)
     for case in cases:
-        call = case.call.copy()
-        with gems.use_gems(force=True), measure() as coverage:
-            call.run()
+        first, call = case.call.copy(), case.call.copy()
+        with gems.use_gems(force=True):
+            first.run()  # Not counted, since planning may copy a table to the device.
+            with measure() as coverage:
+                call.run()
         if coverage.stock:
             pytest.fail(f"{call} left to stock: {sorted(coverage.stock)}", pytrace=False)
     for case, problem in replay(name, cases).failures:

@@ -5,6 +5,7 @@ import math
 import torch
 
 from .calls import convert, map_tensors, stem
+from .cuda_differences import without_endless_degrees
 from .differences import DIVIDES
 
 INF, NAN = math.inf, math.nan
@@ -129,7 +130,7 @@ def with_special_values(call):
         picks = index // period if position < 3 else index * position + index // len(pool)
         grid[name] = pool[picks % len(pool)].to(call.kwargs[name].device)
         period *= len(pool)
-    return call.given(**grid)
+    return without_endless_degrees(call.given(**grid))
 
 
 def lengthened(call):
