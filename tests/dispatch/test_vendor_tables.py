@@ -9,6 +9,8 @@ import torch
 
 from gems.backends import defaults, tiles
 from gems.backends.cpu import CPU
+from gems.dispatch.catalogue import operators_of
+from gems.kernel.entry import make_entry
 from gems.userfiles import FileError
 
 pytestmark = pytest.mark.quick
@@ -102,3 +104,11 @@ def test_noise_raises_only_file_errors(vendor):
             tiles.tables_of(backend)
         with contextlib.suppress(FileError):
             defaults.rules_for(backend, "mul.Tensor", "pointwise")
+
+
+def test_a_rule_limits_the_size_of_a_matrix_product(vendor):
+    backend = vendor(rules="[[rule]]\nfewer_products_than = 24\nserve = true\n[[rule]]\nserve = false")
+    rules = defaults.rules_for(backend, "addmm.default", "blas")
+    entry = make_entry(operators_of(CPU)["addmm.default"], CPU, lambda keys, reason, *values: reason, rules)
+    assert entry(None, torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
+    assert entry(None, torch.ones(4), torch.ones(2, 3), torch.ones(3, 4)) == "stock is faster"

@@ -24,17 +24,19 @@ class Rule:
     only_on: str | None = None
     dtypes: frozenset[torch.dtype] = frozenset()
     fewer_than: int | None = None
+    fewer_products_than: int | None = None
 
     def is_about(self, name: str, family: str) -> bool:
         return bool(self.ops.match(name) and self.families.match(family))
 
     @property
     def is_unconditional(self) -> bool:
-        return not self.dtypes and self.fewer_than is None
+        return not self.dtypes and self.fewer_than is None and self.fewer_products_than is None
 
-    def fits(self, dtype: torch.dtype | None, elements: int) -> bool:
+    def fits(self, dtype: torch.dtype | None, elements: int, products: int = 0) -> bool:
         has_dtype = not self.dtypes or dtype in self.dtypes
-        return has_dtype and (self.fewer_than is None or elements < self.fewer_than)
+        limits = ((elements, self.fewer_than), (products, self.fewer_products_than))
+        return has_dtype and all(limit is None or count < limit for count, limit in limits)
 
 
 def rules_for(backend: Backend, name: str, family: str) -> list[Rule]:
@@ -56,8 +58,9 @@ def _rule(table: dict[str, Any]) -> Rule:
     require_known(table, [field.name for field in fields(Rule)], "field")
     if not isinstance(table.get("serve"), bool):
         raise ValueError("needs `serve = true` or `serve = false`")
-    if type(table.get("fewer_than", 0)) is not int:
-        raise ValueError("fewer_than must be a whole number")
+    for limit in ("fewer_than", "fewer_products_than"):
+        if type(table.get(limit, 0)) is not int:
+            raise ValueError(f"{limit} must be a whole number")
     dtypes = [name.removeprefix("torch.") for name in _names(table, "dtypes")]
     require_known(dtypes, sorted(_DTYPES), "dtype")
     return Rule(
@@ -67,6 +70,7 @@ def _rule(table: dict[str, Any]) -> Rule:
         feature_in(table),
         frozenset(getattr(torch, name) for name in dtypes),
         table.get("fewer_than"),
+        table.get("fewer_products_than"),
     )
 
 
