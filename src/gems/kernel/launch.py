@@ -121,6 +121,6 @@ def _arrays_in(values: Iterable[Any]) -> list[Array]:
     for value in values:
         if isinstance(value, Array):
             arrays.append(value)
-        elif isinstance(value, _SEQUENCES) and not isinstance(value, Strides):
+        elif isinstance(value, _SEQUENCES):
             arrays += _arrays_in(value)
     return arrays
