@@ -6,7 +6,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 import torch
 
-from gems.tools.inputs import Maker, mismatch, tensors_in
+from gems.tools.inputs import Maker
+from gems.tools.results import mismatch, tensors_in
 from gems.tools.shapes import Shape, parse_shape
 
 T = TypeVar("T")

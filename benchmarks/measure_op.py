@@ -8,7 +8,8 @@ import torch
 
 import gems
 from gems.tools import coverage, timing
-from gems.tools.inputs import Maker, bytes_moved, snapshot
+from gems.tools.inputs import Maker
+from gems.tools.results import bytes_moved, snapshot
 
 from .alternate import Side, alternate, median, on_clock
 from .case import Case

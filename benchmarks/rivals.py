@@ -9,7 +9,8 @@ from unittest import mock
 
 import torch
 
-from gems.tools.inputs import Maker, snapshot
+from gems.tools.inputs import Maker
+from gems.tools.results import snapshot
 
 from . import cases
 from .alternate import Side, alternate, on_clock

@@ -8,7 +8,8 @@ import torch
 from benchmarks import cases, jobs
 from benchmarks.case import Case
 from benchmarks.cases import models
-from gems.tools.inputs import Maker, mismatch, snapshot
+from gems.tools.inputs import Maker
+from gems.tools.results import mismatch, snapshot
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 OP_CASES = [case for family in cases.FAMILIES[:-1] for case in cases.family(family) if isinstance(case, Case)]

@@ -13,7 +13,7 @@ from ..ops.attention.backward import backward
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention, empty_by_position, packed
 from .attention_unfused import differentiable_gradients
-from .declare import custom_op
+from .declare import autocast, custom_op
 
 _TENSORS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, Tensor? q_starts, Tensor? k_starts"
 _OPTIONS = (
@@ -37,8 +37,7 @@ def attention(
     With `q_starts`, tensors are (rows, heads, head size), and sequence s has the rows from `q_starts[s]` to
     `q_starts[s + 1]`. `max_q` and `max_k` bound the lengths, which saves idle programs.
     """
-    if torch.is_autocast_enabled(q.device.type) and q.dtype != torch.float64:
-        q, k, v = (each.to(torch.get_autocast_dtype(q.device.type)) for each in (q, k, v))
+    q, k, v = autocast(q, k, v)
     seed = _new_seed(q.device) if dropout else None
     if q_starts is not None:
         if k_starts is None:

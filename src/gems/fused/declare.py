@@ -67,6 +67,14 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
     return call
 
 
+def autocast(first: torch.Tensor, *others: Any) -> tuple[Any, ...]:
+    """The operands of a product, in the dtype that `torch.autocast` would give them."""
+    if not torch.is_autocast_enabled(first.device.type) or first.dtype == torch.float64:
+        return first, *others
+    dtype = torch.get_autocast_dtype(first.device.type)
+    return tuple(None if each is None else each.to(dtype) for each in (first, *others))
+
+
 def without_gradients(overload: Overload) -> None:
     """Torch would only warn, and take the op's derivative for zero."""
 

@@ -21,6 +21,7 @@ from ..kernel.plan import empty
 from ..kernel.shapes import cdiv, next_power_of_2
 from ..ops.blas.matmul import dot_precision
 from .declare import (
+    autocast,
     custom_op,
     require_floats,
     require_indices,
@@ -34,8 +35,7 @@ _DISORDER = "ends must not decrease, and must lie from 0 to the number of rows"
 
 def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     """`x[ends[e - 1] : ends[e]] @ weights[e]` for every expert e, as one matrix. Later rows give zeros."""
-    if torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64:
-        x, weights = (each.to(torch.get_autocast_dtype(x.device.type)) for each in (x, weights))
+    x, weights = autocast(x, weights)
     return _call(x, weights, ends)
 
 

@@ -23,7 +23,7 @@ from ..kernel.plan import empty, later
 from ..kernel.reduction import Reduction, reduce
 from ..kernel.shapes import cdiv
 from . import likelihood
-from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .declare import autocast, custom_op, require_floats, require_shape, with_shortcut
 
 _MOST_ROUNDINGS = 4  # Of a half type's running total. More chunks are summed in fp32.
 
@@ -33,9 +33,7 @@ def linear_cross_entropy(
     reduction: str = "mean", chunk_rows: int | None = None,
 ) -> Tensor:  # fmt: skip
     """`cross_entropy(F.linear(hidden, weight, bias), target)`, on at most `chunk_rows` rows at a time."""
-    if torch.is_autocast_enabled(hidden.device.type) and hidden.dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(hidden.device.type)
-        hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    hidden, weight, bias = autocast(hidden, weight, bias)
     # fp16 gradients would underflow without the loss scale, which only the backward pass knows.
     is_early = torch.is_grad_enabled() and reduction != "none" and hidden.dtype != torch.float16
     wanted = [is_early and each is not None and each.requires_grad for each in (hidden, weight, bias)]

@@ -22,7 +22,7 @@ import gems
 
 from .. import torch_internals
 from ..torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
-from .inputs import tensors_in
+from .results import tensors_in
 
 NOT_REGISTERED = "not registered"
 

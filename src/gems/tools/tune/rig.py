@@ -19,7 +19,8 @@ from ...backends.tiles import Facts, Tiles
 from ...kernel.entry import forget_plans
 from ...userfiles import UserError
 from .. import timing
-from ..inputs import Maker, bytes_moved, mismatch, snapshot
+from ..inputs import Maker
+from ..results import bytes_moved, mismatch, snapshot
 from ..shapes import Shape
 from .workloads import Workload
 
