@@ -1,3 +1,4 @@
+import contextlib
 import json
 import random
 
@@ -41,6 +42,8 @@ def test_spellings_of_a_shape_file(tmp_path, content):
     ("line", "cause"),
     [
         ("1,024x768", "mixes separators"),
+        ("1 200;768", "mixes separators"),
+        ('softmax,"1,200",768', "mixes separators"),
         ("4,096", "not a shape"),
         ("0x4", "not a shape"),
         ("4x-4", "not a shape"),
@@ -108,3 +111,12 @@ def test_a_damaged_result_file_gives_a_message(tmp_path, capsys):
         statuses |= {cli.main(["--show", str(path)]), cli.main(["--compare", str(path), str(path)])}
     assert statuses == {0, 2}
     assert "results[0].ratio must be a number" in capsys.readouterr().err
+
+
+def test_noise_in_a_shape_file_gives_shapes_or_a_file_error(tmp_path):
+    pieces = ["mm", "4", "0", "-", "99999999999999", "\N{SUPERSCRIPT TWO}", "\ufeff", *"x,;|:()#.\"' \t\r\n"]
+    generator = random.Random(0)
+    for _ in range(500):
+        with contextlib.suppress(FileError):
+            shapes = shapes_in(tmp_path, "4".join(generator.choices(pieces, k=generator.randrange(6))))
+            assert all(size > 0 for _, shape in shapes for size in shape)

@@ -1,6 +1,8 @@
 import gc
 import itertools
+import resource
 import tracemalloc
+from pathlib import Path
 
 import torch
 
@@ -8,6 +10,10 @@ import gems
 from gems.backends.cpu import CPU
 from gems.kernel import entry
 from gems.kernel.plan import launcher_of
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def test_ever_changing_shapes_hold_memory_flat_and_compile_few_kernels(mode, monkeypatch):
@@ -25,13 +31,17 @@ def test_ever_changing_shapes_hold_memory_flat_and_compile_few_kernels(mode, mon
 
     kernels = len(launcher_of(CPU).kernels)
     with gems.use_gems(force=True, devices="cpu"), gems.record() as recorded:
-        run(calls - 1200)
+        run(calls // 10)
+        resident = resident_bytes()
+        run(calls - calls // 10 - 1200)
+        grown = resident_bytes() - resident  # Native memory too, which tracemalloc does not see.
         tracemalloc.start()
         try:
             first, second = run(600), run(600)
         finally:
             tracemalloc.stop()
     assert recorded.handled.total() >= calls - 3
+    assert grown < 32 * 2**20
     assert second < 1.1 * first
     assert len(launcher_of(CPU).kernels) - kernels <= 10
 

@@ -35,7 +35,15 @@ def test_a_planted_bug_is_named(bug, named, monkeypatch, capsys):
     assert f"first difference: {named}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("option", [["--queries", "0"], ["--head-size", "300"], ["--queries", "1000000"]])
+@pytest.mark.parametrize(
+    "option", [["--queries", "0"], ["--head-size", "300"], ["--queries", "1000000"], ["--seed", "-1"]]
+)
 def test_bad_sizes_are_refused(option, capsys):
     assert main(["debug", "attention", *option]) == 2
     assert capsys.readouterr().err.startswith("gems debug: ")
+
+
+def test_an_absent_vendor_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv("GEMS_VENDOR", "ascend")
+    assert main(COMMAND) == 2
+    assert "no such device is present" in capsys.readouterr().err

@@ -208,7 +208,8 @@ def test_bad_rule_files(cli, file, old, new, message):
 def test_explain_takes_text_file_stdin_or_id(cli, file, monkeypatch):
     error = "ValueError: arange's range must be a power of 2"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(error.encode("utf-16"))))
-    for words in ([error], [file("log", error)], [], ["arange-not-power-of-two"]):
+    typeset = error.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}").replace(" ", "\N{NO-BREAK SPACE}")
+    for words in ([error], [typeset], [file("log", error)], [], ["arange-not-power-of-two"]):
         status, out, _ = cli("explain", *words)
         assert status == 0 and "next_power_of_2" in out
     assert cli("explain", "all is well").status == 1

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import random
 import re
 import runpy
 import sys
@@ -8,6 +10,8 @@ import pytest
 import torch
 
 import gems
+from gems.tools import run
+from gems.userfiles import FileError
 
 SCRIPT = """
 import sys, torch, gems, neighbour
@@ -42,12 +46,24 @@ def test_two_dashes_give_the_script_every_argument(cli, script):
 
 def test_a_list_of_ops_from_a_file(cli, script):
     ops = script.with_name("ops.txt")
-    ops.write_bytes(b"\xef\xbb\xbfadd.Tensor; MUL.tensor\r\n\r\n# a note\r\ncos.default\r\n")
+    ops.write_bytes(b"\xef\xbb\xbfadd.Tensor; aten.MUL.tensor\r\n\r\n# a note\r\naten::cos.default\r\n")
     assert cli("run", "--force", "--only", f"@{ops}", script).status == 0
     assert gems.registered_ops() == ["add.Tensor", "cos.default", "mul.Tensor"]
     ops.write_text("add\nmull\n")
     status, _, error = cli("run", "--only", f"@{ops}", script)
     assert status == 2 and "ops.txt:2" in error and "mul" in error
+
+
+def test_noise_in_a_list_of_ops_gives_ops_or_a_file_error(tmp_path):
+    pieces = ["add", "mm", ".", "Tensor", "aten::", "\ufeff", "\0", "\N{NO-BREAK SPACE}", *",;#\"' \r\n"]
+    generator, path = random.Random(0), tmp_path / "ops.txt"
+    for _ in range(100):
+        path.write_text("".join(generator.choices(pieces, k=generator.randrange(5))))
+        with contextlib.suppress(FileError):
+            assert set(run._op_names(f"@{path}")) <= {"add", "mm", "add.Tensor"}
+    path.write_text("add\n" * 10**5)
+    with pytest.raises(FileError, match="larger than"):
+        run._op_names(f"@{path}")
 
 
 def test_the_scripts_failure_is_the_commands(cli, script):

@@ -9,11 +9,16 @@ from typing import Any
 
 import torch
 
+from ..userfiles import UserError
 from .backend import Backend
 from .cpu import CPU
 from .nvidia import NVIDIA
 from .others import OTHERS
 from .vendor import Vendor
+
+
+class _AbsentDevice(UserError, RuntimeError):
+    """The command line shows it as one line."""
 
 
 @cache
@@ -28,7 +33,7 @@ def known_backends() -> dict[str, Backend]:
 def _load(point: EntryPoint) -> Backend:
     backend = point.load()
     if not isinstance(backend, Backend) or not backend.name.islower():
-        raise ValueError(f"the plug-in {point.value} must be a gems.plugin.Backend with a lower-case name")
+        raise UserError(f"the plug-in {point.value} must be a gems.plugin.Backend with a lower-case name")
     return backend
 
 
@@ -47,14 +52,19 @@ def _select(wanted: str) -> Backend:
     present = [name for name, other in backends.items() if other.is_present()]
     choices = f"The choices are {', '.join(sorted([*backends, 'cpu']))}; present here: {', '.join(present)}."
     if backend:
-        raise RuntimeError(f"GEMS_VENDOR is {wanted!r}, but no such device is present. {choices}")
-    raise ValueError(f"GEMS_VENDOR is {wanted!r}, which is no vendor. {choices}")
+        raise _AbsentDevice(f"GEMS_VENDOR is {wanted!r}, but no such device is present. {choices}")
+    raise UserError(f"GEMS_VENDOR is {wanted!r}, which is no vendor. {choices}")
 
 
 def present_backends() -> dict[str, Backend]:
     """By device type: the selected vendor, and for other types the first that is present."""
+    return _present_beside(selected_backend())
+
+
+@cache  # Detection searches the disk, and a tuned kernel asks at every launch.
+def _present_beside(selected: Backend) -> dict[str, Backend]:
     backends: dict[str, Backend] = {}
-    for backend in (selected_backend(), *known_backends().values()):
+    for backend in (selected, *known_backends().values()):
         if backend.device_type not in backends and backend.is_present():
             backends[backend.device_type] = backend
     return backends

@@ -49,6 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     blocks = arguments.block_r, arguments.block_c
     if torch.Size(_trace_shape(m, n, size, *blocks)).numel() > _MOST_TRACED:
         raise UserError("the trace would not fit in memory; choose fewer queries or keys")
+    if not 0 <= arguments.seed < 2**32:
+        raise UserError("the seed must be from 0 to 2**32 - 1")
     kind, device = "ramp" if arguments.ramp else "random", selected_backend().device_type
     q, k, v = attention_inputs(max(m, n), size, kind=kind, seed=arguments.seed, dtype=dtype, device=device)
     tolerance = max(1e-4, 4 * torch.finfo(dtype).eps) if arguments.tolerance is None else arguments.tolerance

@@ -56,8 +56,9 @@ def _op_names(option: str | None) -> list[str] | None:
     path = option[1:] if option.startswith("@") else None
     spellings = {name.lower(): name for name in operators_of(selected_backend())}
     names: list[str] = []
-    for number, line in read_lines(path) if path else [(0, option)]:
+    for number, line in read_lines(path, max_bytes=2**18) if path else [(0, option)]:
         for word in re.findall(r"[^\s,;\"']+", line.lower()):
+            word = re.sub(r"^aten(::|\.)", "", word)
             if (name := spellings.get(word, word)) in names:
                 continue
             names.append(name)

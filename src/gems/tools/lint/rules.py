@@ -15,6 +15,7 @@ from .checks import CHECKS
 
 VERSION = 1
 BUILT_IN = [Path(__file__).with_name(name) for name in ("rules.toml", "api.toml")]
+_TYPESET = str.maketrans("\u00a0\u2018\u2019\u201c\u201d\u2013", " ''\"\"-")
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class Rulebook:
         return [rule for rule in self.rules.values() if rule.severity != "off"]
 
     def explain(self, error: str) -> list[Rule]:
-        """The rules that recognise an error message, which may have a terminal's colours in it."""
-        error = re.sub(r"\x1b\[[\d;]*m", "", error)
+        """The rules that recognise an error message, which may come from a terminal or a web page."""
+        error = re.sub(r"\x1b\[[\d;]*m", "", error).translate(_TYPESET)
         return [rule for rule in self.active if any(re.search(pattern, error) for pattern in rule.errors)]
 
 
