@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from .calls import describe, leaves, whole_storage
-from .tolerance import Truth, same, too_far, values_of
+from .tolerance import Truth, nonzero_median, same, too_far, values_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Rules:
     strides: bool = True
     message: bool = True
     ulps: float | None = None
+    typical: Callable = nonzero_median  # of the sizes of a tensor's elements
     ignored: tuple = ()  # positions of results that mean nothing to a caller
     normalise: Callable = lambda outcome: outcome
 
@@ -126,7 +127,7 @@ def _value_difference(ours, stock, truth, position, rules):
     wrong = ~same(ours, stock)
     if stock.is_floating_point():
         if not rules.exact and wrong.any():
-            options = {"ulps": rules.ulps, "elementwise": rules.elementwise}
+            options = {"ulps": rules.ulps, "elementwise": rules.elementwise, "typical": rules.typical}
             wrong, true = too_far(ours, stock, truth, position, **options)
         if rules.zero_signs:
             wrong |= (ours == 0) & (stock == 0) & (ours.signbit() != stock.signbit())

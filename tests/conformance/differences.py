@@ -32,9 +32,20 @@ def _infinite_mean_as_nan(outcome):
     return outcome
 
 
+def _polygamma_order(case):
+    return case.call.kwargs.get("n", 0) + (case.kind == "gradient")
+
+
 BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
 
 DIFFERENCES = [
+    Difference(
+        "_softmax _safe_softmax",
+        "Where a probability is nearly 1 its gradient cancels, on both sides, and the median gradient is far"
+        " below the terms. test_a_softmax_gradient_is_as_accurate_as_torchs compares the two errors.",
+        {"typical": torch.mean},
+        lambda case: case.kind == "gradient",
+    ),
     Difference(
         "_scaled_dot_product_flash_attention_for_cpu",
         "OpInfo's scores saturate the softmax, and what is left of a gradient is rounding, on both sides."
@@ -62,6 +73,12 @@ DIFFERENCES = [
         " wider type to measure them by. test_polynomials_of_high_degree compares them that way.",
         _except_where(lambda x, n: x.isnan() | ((x.abs() <= 2) & (n >= 20))),
         lambda case: (case.kind, case.dtype) == ("special", torch.float64),
+    ),
+    Difference(
+        "digamma polygamma",
+        "Stock cuts trigamma's series short, at an error of 5e-10. test_polygamma holds gems to mpmath.",
+        {"ulps": 1e-9 / torch.finfo(torch.float64).eps},
+        lambda case: case.dtype == torch.float64 and _polygamma_order(case) == 1,
     ),
     Difference(
         "special_zeta",

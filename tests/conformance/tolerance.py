@@ -85,7 +85,11 @@ def same(left, right):
     return (left == right) | ((left != left) & (right != right))
 
 
-def too_far(ours, stock, truth, position, *, ulps=None, elementwise=False):
+def nonzero_median(sizes):
+    return sizes[sizes > 0].median()
+
+
+def too_far(ours, stock, truth, position, *, ulps=None, elementwise=False, typical=nonzero_median):
     """Which elements of `ours` are wrong, and the true values.
 
     Errors are relative to an element's size plus the tensor's typical size, and stock's worst error
@@ -101,8 +105,7 @@ def too_far(ours, stock, truth, position, *, ulps=None, elementwise=False):
     scale = centre.abs().nan_to_num(0, 0, 0)
     stock_error = (stock - centre).abs().nan_to_num(0, 0, 0)
     if not elementwise and scale.any():
-        # Behind a saturated softmax most gradients are nearly 0, and their median says nothing of the terms.
-        scale = scale + (scale.mean() if truth.gradients else scale[scale > 0].median())
+        scale = scale + typical(scale)
         relative = stock_error / scale
         # Where stock is far off, it took another branch than fp64 did: that is not rounding.
         stock_error = stock_error.maximum(relative.where(relative < info.eps**0.5, 0).max() * scale)

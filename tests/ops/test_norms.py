@@ -24,6 +24,18 @@ def test_softmax(shape, dim):
     check(torch.softmax, make(*shape), dim, served=served, grad=True)
 
 
+def test_a_softmax_gradient_is_as_accurate_as_torchs():
+    def gradient(x, grad):
+        return torch.autograd.grad(x.softmax(1), x, grad)[0]
+
+    x, grad = make(20_000, 5).requires_grad_(), make(20_000, 5)
+    exact, stock = gradient(x.double(), grad.double()), gradient(x, grad)
+    with gems.use_gems(force=True), gems.record() as calls:
+        ours = gradient(x, grad)
+    assert calls.handled == {"_softmax.default": 1, "_softmax_backward_data.default": 1}
+    assert (ours - exact).norm() < 1.5 * (stock - exact).norm()
+
+
 @pytest.mark.parametrize("length", [20, 150_001])
 @pytest.mark.parametrize("name", ["_softmax", "_log_softmax", "_safe_softmax"])
 def test_softmax_of_special_values(name, length):
