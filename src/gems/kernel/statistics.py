@@ -11,8 +11,7 @@ from .reduction import Reduction
 
 @triton.jit
 def _moments_around_zero(x, active, count, AXIS: tl.constexpr):
-    x = tl.where(active, x, 0)
-    total, squares = tl.sum(x, AXIS), tl.sum(x * x, AXIS)
+    total, squares = tl.sum(tl.where(active, x, 0), AXIS), tl.sum(tl.where(active, x * x, 0), AXIS)
     mean = total / count
     return mean, squares - mean * total
 

@@ -24,3 +24,10 @@ def identity_of(reduce: Op) -> int | float | None:
         "maxsi": -top, "minsi": top - 1, "maxui": 0, "minui": -1,
     }  # fmt: skip
     return identities.get(combiner.name)
+
+
+def absorbs_repeats(reduce: Op, constant: int | float | None) -> bool:
+    """Whether taking in this value many times gives the same as taking it in once."""
+    if constant is None or (identity := identity_of(reduce)) is None:
+        return False
+    return constant == identity or reduce.regions[0].ops[0].name.startswith(("max", "min", "and", "or"))

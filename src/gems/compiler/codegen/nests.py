@@ -34,7 +34,7 @@ def lower_nest(context: Context, nest: Nest) -> None:
             if op.name == "reduce"
         }
 
-        def body(vector: VectorEvaluator) -> None:
+        def body(vector: VectorEvaluator) -> bool:
             if isinstance(vector, OpenEvaluator):
                 for access, ahead in upcoming.items():
                     prefetch(vector, access, ahead, index)
@@ -43,6 +43,12 @@ def lower_nest(context: Context, nest: Nest) -> None:
                     reductions[op].accumulate(vector)
                 else:
                     _lower_statement(vector, nest, op, index)
+            return all(
+                reductions[op].is_settled(vector)
+                if op in reductions
+                else _has_no_effect(vector, nest, op, index)
+                for op in nest.statements
+            )
 
         only_stores = all(
             op.name == "store" or (op.name not in ("reduce", "assert") and not _kept(context, nest, op))
@@ -55,6 +61,12 @@ def lower_nest(context: Context, nest: Nest) -> None:
 
 def _kept(context: Context, nest: Nest, op: Op) -> bool:
     return context.schedule.needs_buffer(op.result, nest)
+
+
+def _has_no_effect(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) -> bool:
+    if op.name == "store":
+        return vector.mask(op, index).constant == 0
+    return op.name != "assert" and not _kept(vector.context, nest, op)
 
 
 def _lower_statement(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) -> None:
@@ -76,9 +88,10 @@ def write_row(context: Context, value: Value, index: Index, buffer: Buffer, plac
     """Evaluates the row `index` of a block into the row `place` of a buffer."""
     ops = context.schedule.lazy_ops_behind(value)
 
-    def body(vector: VectorEvaluator) -> None:
+    def body(vector: VectorEvaluator) -> bool:
         row = vector.at(value, index).splat(vector.lanes)
         buffer.write(vector.coordinates(place), row, place.index(LANES))
+        return False
 
     Row(context, value.shape[index.index(LANES)], vector_width(context, ops), body, False).walk()
 

@@ -1,6 +1,6 @@
 """`reduce`, as a part of a loop nest."""
 
-from ..analysis.combiners import identity_of
+from ..analysis.combiners import absorbs_repeats, identity_of
 from ..ir import Op
 from .builder import Reg, Slot, matched
 from .context import Context
@@ -46,6 +46,9 @@ class AlongRow(_Reduction):
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)
 
+    def is_settled(self, vector: VectorEvaluator) -> bool:
+        return absorbs_repeats(self.op, self.operands(vector)[0].constant)
+
     def finish(self) -> None:
         widest = max(self.totals)
         values = [total.get() for total in self.totals[widest]]
@@ -82,6 +85,9 @@ class AcrossRows(_Reduction):
             combined = combine_unless_first(self.context, self.op, is_first, so_far, self.operands(vector))
             for buffer, value in zip(buffers, combined, strict=True):
                 buffer.write(vector.coordinates(self.result_index), value, self.result_index.index(LANES))
+
+    def is_settled(self, vector: VectorEvaluator) -> bool:
+        return False
 
     def finish(self) -> None:
         """The buffer already holds the result."""

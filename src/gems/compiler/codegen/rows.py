@@ -2,7 +2,7 @@
 
 The row is walked in stretches. Where every mask is true and every address even, a loop of wide
 vectors runs with neither masks nor gathers. Where the masks are false for good, a loop runs
-without the accesses. Anything else takes one general vector, after which the row is surveyed again.
+without the accesses, unless it would change nothing. Anything else takes one general vector, after which the row is surveyed again.
 """
 
 import operator
@@ -19,18 +19,22 @@ from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
 
 
 class Row:
-    """`body` is called once for each version of the loop. `only_stores`: it has no other effect."""
+    """`body` is called once for each version of the loop. `only_stores`: it has no other effect.
+
+    It returns whether running it again would change nothing.
+    """
 
     def __init__(
         self,
         context: Context,
         length: int,
         wide: int,
-        body: Callable[[VectorEvaluator], None],
+        body: Callable[[VectorEvaluator], bool],
         only_stores: bool,
     ) -> None:
         self.code, self.length, self.body, self.only_stores = context.code, length, body, only_stores
-        self.wide = min(wide, length)
+        # A short row would leave too much to the masked vectors, and too many totals to combine.
+        self.wide = min(wide, max(length // 4, context.target.lanes), length)
         self.narrow = min(context.target.lanes, self.wide)
         self.uniform = Evaluator(context)
 
@@ -66,13 +70,20 @@ class Row:
         code, start, general = self.code, survey.start, self.code.current
         if spent := self._spent_accesses(opened):
             is_spent = reduce(operator.and_, spent.values())
+            rest: Section = []
             if not self.only_stores:
-                is_spent &= (start & (self.wide - 1)).equals(0)
+                with code.within(rest):
+                    before = code.reserve()
+                    with code.counting(cursor.get(), self.length, self.wide) as position:
+                        is_settled = self.body(SpentEvaluator(survey, position, self.wide, list(spent)))
+                if is_settled:  # The last vector stands for them all.
+                    with code.within(before):
+                        cursor.set(code.integer(self.length - self.wide))
+                else:
+                    is_spent &= (start & (self.wide - 1)).equals(0)
             finish, general = code.branch(is_spent)
             with code.within(finish):
-                if not self.only_stores:
-                    with code.counting(start, self.length, self.wide) as position:
-                        self.body(SpentEvaluator(survey, position, self.wide, list(spent)))
+                code.current.append(rest)
                 cursor.set(code.integer(self.length))
         with code.within(general):
             self.body(VectorEvaluator(survey, start, self.narrow))
