@@ -2,8 +2,8 @@
 
 Of several passes over one row, only the first reads from memory and only the last writes. So the costliest
 before the last fetches the lines that will be stored to, and the costliest after the first fetches those
-just after the row, where the next program usually reads. A lone reducing pass fetches a page ahead, because
-the CPU's own prefetcher stops at each.
+just after the row, where the next program usually reads. A lone reducing pass fetches a little ahead,
+because the CPU's own prefetcher stops at the end of each page.
 """
 
 from ..ir import Op, lane_axis
@@ -13,7 +13,7 @@ from .context import Context
 from .indexing import Index
 from .vectors import OpenEvaluator
 
-_PAGE = 4096
+_LEAD = 1024  # Bytes.
 _READ_DATA_INTO_L2 = (0, 2, 1)
 
 
@@ -34,7 +34,7 @@ def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
     if len(passes) == 1:
         axis = lane_axis(nest.shape)
         reduces = any(op.name == "reduce" and op.attributes["axis"] == axis for op in nest.statements)
-        return dict.fromkeys(accesses("load", passes), _PAGE) if reduces else {}
+        return dict.fromkeys(accesses("load", passes), _LEAD) if reduces else {}
     if sum(size > 1 for size in nest.shape) != 1:
         return {}
     ahead: dict[Op, int] = {}

@@ -8,6 +8,8 @@ import triton
 import triton.language as tl
 
 from ...kernel.blocks import convert, store, unravel, widen
+from ...kernel.combiners import plus
+from ...kernel.reduction import combined
 
 
 @triton.jit
@@ -87,40 +89,39 @@ def row_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
     m, n, k, part_k, parts,
     TOTAL: tl.constexpr, K_AXIS: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    INDEX: tl.constexpr, DEFERRED: tl.constexpr = False,
+    BANDS: tl.constexpr, INDEX: tl.constexpr, DEFERRED: tl.constexpr = False,
 ):  # fmt: skip
-    """One row of `a` at a time, where too few fill a tile. It streams `b` as it lies in memory."""
-    matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(n, BLOCK_N), m))
-    columns = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
-    columns_2d = tl.expand_dims(columns, K_AXIS)
+    """One row of `a` at a time, where too few fill a tile. It streams `b` as it lies in memory.
+
+    The columns are cut into `BANDS`, and a program takes a block of each: a CPU fetches several distant
+    streams faster than one.
+    """
+    band = tl.cdiv(n, BANDS)
+    matrix, column_tile, row = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(band, BLOCK_N), m))
     batch, first = matrix // parts, matrix % parts * part_k
     end = tl.minimum(k, first + part_k)
     a_ptr += batch * a_strides[0] + row * a_strides[1]
     b_ptr += batch * b_strides[0]
+    places = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
 
-    if DEFERRED:
-        total = tl.zeros((BLOCK_N, BLOCK_K) if K_AXIS == 1 else (BLOCK_K, BLOCK_N), TOTAL)
-    else:
-        total = tl.zeros((BLOCK_N,), TOTAL)
+    TILE: tl.constexpr = (BLOCK_N, BLOCK_K) if K_AXIS == 1 else (BLOCK_K, BLOCK_N)
+    totals: tl.tuple = ()
+    for _ in tl.static_range(BANDS):
+        totals += (tl.zeros(TILE if DEFERRED else (BLOCK_N,), TOTAL),)
     for start in range(first, end, BLOCK_K):
         inner = tl.expand_dims(start + tl.arange(0, BLOCK_K), 1 - K_AXIS)
         a = convert(tl.load(a_ptr + inner * a_strides[2], inner < end, 0), TOTAL)
-        active = (inner < end) & (columns_2d < n)
-        b = tl.load(b_ptr + inner * b_strides[1] + columns_2d * b_strides[2], active)
-        products = tl.where(active, a * convert(b, TOTAL), 0)
-        total += products if DEFERRED else tl.sum(products, K_AXIS)
-    if DEFERRED:
-        total = tl.sum(total, K_AXIS)
-    _finish(
-        total,
-        out_ptr,
-        out_strides,
-        addend_ptr,
-        addend_strides,
-        alpha,
-        beta,
-        matrix,
-        row,
-        columns,
-        columns < n,
-    )
+        terms: tl.tuple = ()
+        for each in tl.static_range(BANDS):
+            columns = tl.expand_dims(places + each * band, K_AXIS)
+            active = (inner < end) & (columns < tl.minimum((each + 1) * band, n))
+            b = tl.load(b_ptr + inner * b_strides[1] + columns * b_strides[2], active)
+            products = tl.where(active, a * convert(b, TOTAL), 0)
+            terms += (products if DEFERRED else tl.sum(products, K_AXIS),)
+        totals = combined(totals, terms, plus, True)
+    for each in tl.static_range(BANDS):
+        total, columns = tl.sum(totals[each], K_AXIS) if DEFERRED else totals[each], places + each * band
+        _finish(
+            total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, row, columns,
+            columns < tl.minimum((each + 1) * band, n),
+        )  # fmt: skip

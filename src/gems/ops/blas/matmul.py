@@ -62,7 +62,8 @@ def _multiply(
         config.pop("transposed", None)
 
     programs, min_depth = config.pop("programs"), config.pop("min_depth")
-    tile_count = batch * cdiv(m, config.get("BLOCK_M", 1)) * cdiv(n, config["BLOCK_N"])
+    bands = config.pop("BANDS", 1)
+    tile_count = batch * cdiv(m, config.get("BLOCK_M", 1)) * cdiv(cdiv(n, bands), config["BLOCK_N"])
     parts = max(1, min(programs // tile_count, k // min_depth))
     part_k = cdiv(cdiv(k, parts), config["BLOCK_K"]) * config["BLOCK_K"]
     parts = cdiv(k, part_k) if k else 1
@@ -85,8 +86,9 @@ def _multiply(
         launch(tiled_product, grid, *operands, *tile, part_k, parts, total, precision, **config)
     else:
         launch(
-            row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)), **config
-        )
+            row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)),
+            BANDS=bands, **config,
+        )  # fmt: skip
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)
