@@ -190,6 +190,24 @@ def test_dot_whose_operands_are_its_accumulator():
     check({"tl.dot(a, a, a)": a @ a + a, "tl.dot(tl.dot(a, a), a, tl.dot(a, a))": a @ a @ a + a @ a}, a=a)
 
 
+@triton.jit
+def _totals_of_a_prefix(x_ptr, out_ptr, n, OTHER: tl.constexpr):
+    columns = tl.arange(0, 256)
+    x = tl.load(x_ptr + columns, columns < n, OTHER)
+    tl.store(out_ptr, tl.max(x))
+    y = tl.load(x_ptr + 256 + columns, columns < n, OTHER)
+    tl.store(out_ptr + 1, tl.sum(y))
+
+
+@pytest.mark.parametrize("other", [0, 50])
+def test_the_masked_end_of_a_row_counts_in_full(other):
+    x, out = -torch.arange(1.0, 513.0), torch.zeros(2)
+    for n in (0, 1, 8, 33, 100, 249, 256):
+        _totals_of_a_prefix[(1,)](x, out, n, other)
+        rows = x.view(2, 256).masked_fill(torch.arange(256) >= n, other)
+        assert out.tolist() == [rows[0].max().item(), rows[1].sum().item()]
+
+
 def test_largest_block():
     x = small_integers(1024, 1024)
     check({"tl.cumsum(tl.trans(x), 1) - tl.sum(x, 1)[None, :]": x.T.cumsum(1) - x.sum(1)}, x=x)

@@ -1,7 +1,9 @@
 """What a vendor serves without `force=True`. docs/vendors.md has the format of `defaults.toml`."""
 
+import math
+import operator
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
 from typing import Any
@@ -14,6 +16,7 @@ from .tables import documents, feature_in, features_of
 
 _DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 _ANYTHING = re.compile("")
+_LIMITS = ("fewer_than", "fewer_products_than", "shorter_than")
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,18 @@ class Rule:
     families: re.Pattern[str] = _ANYTHING
     only_on: str | None = None
     dtypes: frozenset[torch.dtype] = frozenset()
-    fewer_than: int | None = None
-    fewer_products_than: int | None = None
+    limits: tuple[float, ...] = (math.inf,) * len(_LIMITS)
 
     def is_about(self, name: str, family: str) -> bool:
         return bool(self.ops.match(name) and self.families.match(family))
 
     @property
     def is_unconditional(self) -> bool:
-        return not self.dtypes and self.fewer_than is None and self.fewer_products_than is None
+        return not self.dtypes and min(self.limits) == math.inf
 
-    def fits(self, dtype: torch.dtype | None, elements: int, products: int = 0) -> bool:
+    def fits(self, dtype: torch.dtype | None, elements: int, products: int = 0, length: int = 0) -> bool:
         has_dtype = not self.dtypes or dtype in self.dtypes
-        limits = ((elements, self.fewer_than), (products, self.fewer_products_than))
-        return has_dtype and all(limit is None or count < limit for count, limit in limits)
+        return has_dtype and all(map(operator.lt, (elements, products, length), self.limits))
 
 
 def rules_for(backend: Backend, name: str, family: str) -> list[Rule]:
@@ -55,10 +56,10 @@ def _rules(backend: Backend) -> list[Rule]:
 
 
 def _rule(table: dict[str, Any]) -> Rule:
-    require_known(table, [field.name for field in fields(Rule)], "field")
+    require_known(table, ["serve", "ops", "families", "only_on", "dtypes", *_LIMITS], "field")
     if not isinstance(table.get("serve"), bool):
         raise ValueError("needs `serve = true` or `serve = false`")
-    for limit in ("fewer_than", "fewer_products_than"):
+    for limit in _LIMITS:
         if type(table.get(limit, 0)) is not int:
             raise ValueError(f"{limit} must be a whole number")
     dtypes = [name.removeprefix("torch.") for name in _names(table, "dtypes")]
@@ -69,8 +70,7 @@ def _rule(table: dict[str, Any]) -> Rule:
         _any_of(_names(table, "families")),
         feature_in(table),
         frozenset(getattr(torch, name) for name in dtypes),
-        table.get("fewer_than"),
-        table.get("fewer_products_than"),
+        tuple(table.get(limit, math.inf) for limit in _LIMITS),
     )
 
 

@@ -90,7 +90,7 @@ class Planning:
         arrays = list(self.plan.layouts.values())
         largest = max(arrays, key=lambda array: array.numel, default=None)
         products = arrays[-2].numel * arrays[-1].shape[-1] if arrays[1:] and arrays[-1].ndim else 0
-        facts = (largest.dtype, largest.numel, products) if largest else (None, 0, 0)
+        facts = (largest.dtype, largest.numel, products, *largest.shape[-1:]) if largest else (None, 0)
         require(next((rule.serve for rule in self.rules if rule.fits(*facts)), True), "stock is faster")
 
     def _owned(self, result: Any, seen: set[Buffer] | None = None) -> Any:
