@@ -41,7 +41,7 @@ CUDA_DIFFERENCES = [
         lambda case: case.dtype == torch.float64,
     ),
     Difference(
-        "nll_loss2d_forward.output",
+        "nll_loss2d_forward",
         "Without a reduction stock leaves `total_weight` unwritten; gems stores 0.",
         {"normalise": _without_total_weight},
         lambda case: case.call.kwargs["reduction"] == 0,

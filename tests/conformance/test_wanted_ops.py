@@ -23,6 +23,8 @@ CPU_ONLY = {
     "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 CALLS_TRIED = 3
+# A planner that sends a table to a GPU, or reads a size from it, does so with torch's copy.
+TRANSFER = "_to_copy.default: tensors on several devices"
 
 
 def _unregistered():
@@ -43,7 +45,8 @@ def _is_ordinary(case):
         isinstance(value, torch.dtype) and value.is_complex for value in case.call.kwargs.values()
     )
     is_plain = case.kind in ("opinfo", "written") and all(tensor.numel() for tensor in tensors)
-    return is_plain and not is_complex and not run(case.call.copy()).error
+    is_here = torch.device(case.call.kwargs.get("device") or gems.device()).type == gems.device().type
+    return is_plain and is_here and not is_complex and not run(case.call.copy()).error
 
 
 @pytest.mark.parametrize("name", _unregistered())
@@ -52,12 +55,10 @@ def test_composite_runs_on_gems(name):
     if not cases:
         pytest.fail("not registered, and there is no sample to show what it calls", pytrace=False)
     for case in cases:
-        first, call = case.call.copy(), case.call.copy()
-        with gems.use_gems(force=True):
-            first.run()  # Not counted, since planning may copy a table to the device.
-            with measure() as coverage:
-                call.run()
-        if coverage.stock:
-            pytest.fail(f"{call} left to stock: {sorted(coverage.stock)}", pytrace=False)
+        call = case.call.copy()
+        with gems.use_gems(force=True), measure() as coverage:
+            call.run()
+        if left := sorted((name, reason) for name, reason in coverage.stock if reason != TRANSFER):
+            pytest.fail(f"{call} left to stock: {left}", pytrace=False)
     for case, problem in replay(name, cases).failures:
         pytest.fail(f"{case.call}: {problem}", pytrace=False)

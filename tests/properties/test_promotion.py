@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tests.support import DTYPES, make, tensor
+from tests.support import DEVICE, DTYPES, make, tensor
 
 from .strategies import agree, examples
 
@@ -32,6 +32,8 @@ BINARY = {
 @examples(8)
 @given(x=st.one_of(with_dimensions, without_dimensions), y=operands)
 def test_binary(name, x, y):
+    if name == "remainder" and DEVICE.type != "cpu":
+        assume(torch.as_tensor(y).all())  # Where a CPU raises for an integer zero, a GPU promises nothing.
     agree(BINARY[name], x, y, served=(), fallbacks=WRAPS)
 
 
