@@ -107,18 +107,29 @@ def test_plans_follow_the_default_dtype():
         torch.set_default_dtype(torch.float32)
 
 
-def test_a_kernel_that_fails_to_build_falls_back_with_one_warning(monkeypatch):
+@pytest.fixture
+def no_compiler(monkeypatch):
     def fail(*arguments):
         raise RuntimeError("no compiler today")
 
     monkeypatch.setattr(plan.launcher_of(gems.backends.selection.selected_backend()), "statement", fail)
     monkeypatch.setattr(entry, "_warned", set())
     entry.forget_plans()
+    yield
+    entry.forget_plans()
+
+
+def test_a_kernel_that_fails_to_build_falls_back_with_one_warning(no_compiler):
     x = make(11)
     with pytest.warns(gems.KernelWarning, match="no compiler today") as warned:
         assert reasons(lambda: (x * x, x[1:] * x[1:]), "mul.Tensor") == ["kernel failed to compile"]
-    entry.forget_plans()
     assert len(warned) == 1
+
+
+def test_so_does_attention_that_was_led_to_the_fused_op(no_compiler):
+    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, *make(3, 2, 5, 8, high=1))
+    with pytest.warns(gems.KernelWarning, match="no compiler today"):
+        assert reasons(attend, "gems.attention") == ["kernel failed to compile"]
 
 
 def test_a_plan_keeps_no_tensor_alive():

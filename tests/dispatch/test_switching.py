@@ -84,6 +84,17 @@ def test_an_absent_device_is_refused():
         gems.enable(devices=["npu"])
 
 
+def test_tritons_interpreter_is_met_with_one_sentence(monkeypatch):
+    gems.enable(only="add", force=True)  # Kernels that are declared from now on would stay interpreted.
+    rms_norm = gems.fused.rms_norm
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.warns(gems.KernelWarning, match="every op to torch while TRITON_INTERPRET"):
+        gems.enable(force=True)
+    assert gems.registered_ops() == []
+    with pytest.raises(ValueError, match="rms_norm: TRITON_INTERPRET is set"):
+        rms_norm(make(1, 1, 1, 13))
+
+
 def test_switching_while_other_threads_compute():
     x, done, wrong = make(300), threading.Event(), []
     expected = x + x

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+from triton import knobs
 
 from .. import torch_internals
 from ..backends.backend import Backend
@@ -17,6 +18,7 @@ from ..backends.selection import backend_for, selected_backend
 from ..backends.tiles import tables_of
 from ..compiler.locks import fork_safe_lock
 from ..kernel.entry import make_entry, set_fallback
+from ..warning import KernelWarning
 from .catalogue import Names, operators_of, select
 from .fallback import stock_fallback
 from .redirecting import register_redirects
@@ -43,6 +45,9 @@ def enable(only: Names = None, unused: Names = None, *, force: bool = False, dev
     `GEMS_FORCE=1`, the calls on which torch is faster stay with torch.
     """
     force = force or _is_forced_by_environment()
+    if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
+        warnings.warn("gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, 2)
+        only = ()
     _switch_to(
         {
             _Registration(backend, name, force)

@@ -44,7 +44,10 @@ def scaled_dot_product_attention(
     q, k, v = (_four_dimensional(*each, batch) for each in ((q, heads), (k, key_heads), (v, key_heads)))
     if mask is not None and mask.ndim > 3 and len(leading) > 2:
         mask = _four_dimensional(mask, mask.shape[-3], batch)
-    out = attention(q, k, v, mask, causal=is_causal, scale=scale, dropout=dropout)
+    try:
+        out = attention(q, k, v, mask, causal=is_causal, scale=scale, dropout=dropout)
+    except ValueError:  # Such as a kernel that failed to build: a fused op has no fallback of its own.
+        return None
     if choice == _MATH or (choice != _EFFICIENT and is_contiguous):  # As that back end lays it out.
         out = out.contiguous()
     return out if out.shape == shape else out.view(shape)

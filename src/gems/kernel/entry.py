@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
+from triton import knobs
 from triton.compiler.errors import CompilationError
 
 from .. import torch_internals
@@ -72,6 +73,8 @@ def make_entry(
     def prepare(key: Any, *values: Any) -> Callable[..., Any]:
         if torch.jit.is_tracing():  # Sizes are then tensors, so no key is ever found again.
             decline("tracing")
+        if knobs.runtime.interpret:
+            decline("TRITON_INTERPRET is set")
         if is_compiling.get():
             decline("called from a signal handler or a finaliser")
         planning = Planning(operator, backend, rules, values)
