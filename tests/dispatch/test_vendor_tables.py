@@ -36,8 +36,12 @@ def answers(backend):
     blocks = [tiles.look_up(backend, "mine", {"layout": "flat", "m": m})["BLOCK"] for m in (1, 2)]
     calls = [("mul.Tensor", torch.half, 9), ("mul.Tensor", torch.half, 10), ("mul.Tensor", torch.float, 9)]
     return blocks, [
-        next(rule.serve for rule in defaults.rules_for(backend, name, "pointwise") if rule.fits(*facts))
-        for name, *facts in [*calls, ("multinomial.default", torch.half, 9)]
+        next(
+            rule.serve
+            for rule in defaults.rules_for(backend, name, "pointwise")
+            if rule.fits(dtype, defaults.Sizes(size))
+        )
+        for name, dtype, size in [*calls, ("multinomial.default", torch.half, 9)]
     ]
 
 
@@ -106,12 +110,13 @@ def test_noise_raises_only_file_errors(vendor):
             defaults.rules_for(backend, "mul.Tensor", "pointwise")
 
 
-def test_a_rule_limits_the_size_of_a_matrix_product(vendor):
-    backend = vendor(rules="[[rule]]\nfewer_products_than = 24\nserve = true\n[[rule]]\nserve = false")
+@pytest.mark.parametrize("limit", ["fewer_products_than = 24", "fewer_rows_than = 3"])
+def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
+    backend = vendor(rules=f"[[rule]]\n{limit}\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "addmm.default", "blas")
     entry = make_entry(operators_of(CPU)["addmm.default"], CPU, lambda keys, reason, *values: reason, rules)
     assert entry(None, torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
-    assert entry(None, torch.ones(4), torch.ones(2, 3), torch.ones(3, 4)) == "stock is faster"
+    assert entry(None, torch.ones(3), torch.ones(3, 3), torch.ones(3, 3)) == "stock is faster"
 
 
 def test_a_rule_leaves_short_rows_to_stock(vendor):

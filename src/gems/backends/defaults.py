@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,7 +16,18 @@ from .tables import documents, feature_in, features_of
 
 _DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 _ANYTHING = re.compile("")
-_LIMITS = ("fewer_than", "fewer_products_than", "shorter_than")
+
+
+class Sizes(NamedTuple):
+    """Of a call. Each field is named after the limit that a rule may set on it."""
+
+    fewer_than: float = 0  # The largest tensor's elements.
+    shorter_than: float = 0  # Its last dimension.
+    fewer_rows_than: float = 0  # M, if the last two tensors are multiplied.
+    fewer_products_than: float = 0  # M x K x N.
+
+
+_UNLIMITED = Sizes(*[math.inf] * len(Sizes._fields))
 
 
 @dataclass(frozen=True)
@@ -26,18 +37,18 @@ class Rule:
     families: re.Pattern[str] = _ANYTHING
     only_on: str | None = None
     dtypes: frozenset[torch.dtype] = frozenset()
-    limits: tuple[float, ...] = (math.inf,) * len(_LIMITS)
+    limits: Sizes = _UNLIMITED
 
     def is_about(self, name: str, family: str) -> bool:
         return bool(self.ops.match(name) and self.families.match(family))
 
     @property
     def is_unconditional(self) -> bool:
-        return not self.dtypes and min(self.limits) == math.inf
+        return not self.dtypes and self.limits == _UNLIMITED
 
-    def fits(self, dtype: torch.dtype | None, elements: int, products: int = 0, length: int = 0) -> bool:
+    def fits(self, dtype: torch.dtype | None, sizes: Sizes) -> bool:
         has_dtype = not self.dtypes or dtype in self.dtypes
-        return has_dtype and all(map(operator.lt, (elements, products, length), self.limits))
+        return has_dtype and all(map(operator.lt, sizes, self.limits))
 
 
 def rules_for(backend: Backend, name: str, family: str) -> list[Rule]:
@@ -56,12 +67,13 @@ def _rules(backend: Backend) -> list[Rule]:
 
 
 def _rule(table: dict[str, Any]) -> Rule:
-    require_known(table, ["serve", "ops", "families", "only_on", "dtypes", *_LIMITS], "field")
+    require_known(table, ["serve", "ops", "families", "only_on", "dtypes", *Sizes._fields], "field")
     if not isinstance(table.get("serve"), bool):
         raise ValueError("needs `serve = true` or `serve = false`")
-    for limit in _LIMITS:
-        if type(table.get(limit, 0)) is not int:
-            raise ValueError(f"{limit} must be a whole number")
+    limits = {name: table[name] for name in Sizes._fields if name in table}
+    for name, limit in limits.items():
+        if type(limit) is not int:
+            raise ValueError(f"{name} must be a whole number")
     dtypes = [name.removeprefix("torch.") for name in _names(table, "dtypes")]
     require_known(dtypes, sorted(_DTYPES), "dtype")
     return Rule(
@@ -70,7 +82,7 @@ def _rule(table: dict[str, Any]) -> Rule:
         _any_of(_names(table, "families")),
         feature_in(table),
         frozenset(getattr(torch, name) for name in dtypes),
-        tuple(table.get(limit, math.inf) for limit in _LIMITS),
+        _UNLIMITED._replace(**limits),
     )
 
 

@@ -10,6 +10,8 @@ from .. import torch_internals
 from ..kernel.planning import NUMBERS
 from ..kernel.registry import Operator
 
+_SCALARS = NUMBERS | {complex}
+
 
 def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     """Must be made before gems' own kernel is registered."""
@@ -21,14 +23,13 @@ def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     tensors = [k for k, each in enumerate(operator.arguments) if torch_internals.type_of(each) == "Tensor"]
 
     def fall_back(keyset: Any, reason: str, *values: Any) -> Any:
-        def call() -> Any:
-            return stock.call_boxed(
-                keyset, *values[:positional], **dict(zip(keywords, values[positional:], strict=True))
-            )
-
-        if any(type(values[k]) in NUMBERS or type(values[k]) is complex for k in tensors):
-            return torch_internals.with_numbers_as_tensors(call)
-        return call()
+        named = dict(zip(keywords, values[positional:], strict=True)) if keywords else {}
+        for position in tensors:
+            if type(values[position]) in _SCALARS:
+                return torch_internals.with_numbers_as_tensors(
+                    partial(stock.call_boxed, keyset, *values[:positional], **named)
+                )
+        return stock.call_boxed(keyset, *values[:positional], **named)
 
     return fall_back
 

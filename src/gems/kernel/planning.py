@@ -1,6 +1,7 @@
 """Runs an operator's planner on a call's arguments, and turns the plan into a Python function."""
 
 import builtins
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -10,7 +11,7 @@ import torch
 
 from .. import torch_internals
 from ..backends.backend import Backend
-from ..backends.defaults import Rule
+from ..backends.defaults import Rule, Sizes
 from ..backends.selection import get_torch_device_ctx
 from ..torch_internals import Argument, is_written, type_of
 from .addresses import address_lines
@@ -89,9 +90,13 @@ class Planning:
     def _require_a_win(self) -> None:
         arrays = list(self.plan.layouts.values())
         largest = max(arrays, key=lambda array: array.numel, default=None)
-        products = arrays[-2].numel * arrays[-1].shape[-1] if arrays[1:] and arrays[-1].ndim else 0
-        facts = (largest.dtype, largest.numel, products, *largest.shape[-1:]) if largest else (None, 0)
-        require(next((rule.serve for rule in self.rules if rule.fits(*facts)), True), "stock is faster")
+        dtype, sizes = (
+            (largest.dtype, Sizes(largest.numel, *largest.shape[-1:])) if largest else (None, Sizes())
+        )
+        if len(arrays) > 1 and arrays[-2].ndim and arrays[-1].ndim:
+            left, right = arrays[-2:]
+            sizes = Sizes(*sizes[:2], math.prod(left.shape[:-1]), left.numel * right.shape[-1])
+        require(next((rule.serve for rule in self.rules if rule.fits(dtype, sizes)), True), "stock is faster")
 
     def _owned(self, result: Any, seen: set[Buffer] | None = None) -> Any:
         """Each result is a tensor of its own, or else the argument that was written."""

@@ -2,7 +2,8 @@
 
 The row is walked in stretches. Where every mask is true and every address even, a loop of wide
 vectors runs with neither masks nor gathers. Where the masks are false for good, a loop runs
-without the accesses, unless it would change nothing. Anything else takes one general vector, after which the row is surveyed again.
+without the accesses, unless it would change nothing. Anything else takes one general vector, after
+which the row is surveyed again.
 """
 
 import operator
