@@ -111,7 +111,8 @@ def hardsigmoid(x):
 @pointwise("hardsigmoid_backward", FLOAT_ONLY)
 @triton.jit
 def hardsigmoid_backward(grad, x):
-    return tl.where(tl.abs(x) < 3, grad * (1 / 6), 0)
+    # torch's sixth is an fp32 constant in every dtype.
+    return tl.where(tl.abs(x) < 3, grad * tl.full((), 1 / 6, tl.float32).to(grad.dtype), 0)
 
 
 @pointwise("hardswish", SAME_FLOAT)
