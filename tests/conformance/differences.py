@@ -14,22 +14,14 @@ from .cuda_differences import CUDA_DIFFERENCES, is_fatal_to_stock_cuda
 from .difference import CHEBYSHEV, Difference
 
 
-def _except_where(is_excused):
-    """Rules that compare a pointwise result at all other elements. `is_excused` takes the operands."""
-
-    def normalise(outcome):
-        operands = [value for name, value in outcome.call.kwargs.items() if name != "out"]
-        wide = (torch.as_tensor(each, dtype=torch.float64, device=outcome.result.device) for each in operands)
-        outcome.result.detach().masked_fill_(is_excused(*wide), 0)
-        return outcome
-
-    return {"normalise": normalise}
-
-
 def _infinite_mean_as_nan(outcome):
     mean = outcome.result[1]
     mean.masked_fill_(mean.isinf(), torch.nan)
     return outcome
+
+
+def _is_special_fp64(case):
+    return (case.kind, case.dtype) == ("special", torch.float64)
 
 
 def _polygamma_order(case):
@@ -65,14 +57,27 @@ DIFFERENCES = [
     Difference(
         f"{CHEBYSHEV} special_laguerre_polynomial_l special_legendre_polynomial_p",
         "At NaN stock skips its recurrence and returns a variable that it never set; gems gives NaN.",
-        _except_where(lambda x, n: x.isnan()),
+        excused=lambda x, n: x.isnan(),
     ),
     Difference(
         "special_chebyshev_polynomial_u special_chebyshev_polynomial_w special_laguerre_polynomial_l",
         "Among the roots of a high degree both sides are right only in absolute terms, and fp64 has no"
         " wider type to measure them by. test_polynomials_of_high_degree compares them that way.",
-        _except_where(lambda x, n: x.isnan() | ((x.abs() <= 2) & (n >= 20))),
-        lambda case: (case.kind, case.dtype) == ("special", torch.float64),
+        when=_is_special_fp64,
+        excused=lambda x, n: (x.abs() <= 2) & (n >= 20),
+    ),
+    Difference(
+        "fmod remainder",
+        "Where the quotient overflows, stock gives NaN in its vector loop and the remainder in its tail."
+        " test_a_remainder_of_a_quotient_that_overflows holds gems to Python's.",
+        when=lambda case: _is_special_fp64(case) and gems.device().type == "cpu",
+        excused=lambda x, y: x.isfinite() & (y != 0) & (x / y).isinf(),
+    ),
+    Difference(
+        "gelu gelu_backward",
+        "Far below 0 stock's 1 + tanh cancels to nothing. test_the_tail_of_tanh_gelu holds gems to mpmath.",
+        when=lambda case: _is_special_fp64(case) and case.call.kwargs.get("approximate") == "tanh",
+        excused=lambda *operands: (operands[-1] > -22) & (operands[-1] < -7),
     ),
     Difference(
         "digamma polygamma",
@@ -83,12 +88,13 @@ DIFFERENCES = [
     Difference(
         "special_zeta",
         "For an exponent beyond 1e13 stock multiplies an overflow by 0; gems gives the limit, not NaN.",
-        _except_where(lambda exponent, shift: exponent > 1e13),
+        excused=lambda exponent, shift: exponent > 1e13,
     ),
     Difference(
         "igamma igammac",
         "For a shape near the largest fp64 stock's series overflows to NaN; gems gives the limit.",
-        when=lambda case: (case.kind, case.dtype) == ("special", torch.float64),
+        when=_is_special_fp64,
+        excused=lambda shape, x: shape.isfinite() & (shape > 1e300),
     ),
     Difference(
         "igammac",
@@ -100,15 +106,16 @@ DIFFERENCES = [
         BESSELS,
         "In fp64 stock is right to only about 1e-6, and loses the phase of a huge argument."
         " test_pointwise_special.py holds gems to mpmath.",
-        {"ulps": 1e-5 / torch.finfo(torch.float64).eps}
-        | _except_where(lambda x: x.isfinite() & (x.abs() > 1e15)),
+        {"ulps": 1e-5 / torch.finfo(torch.float64).eps},
         lambda case: case.call.kwargs["self"].dtype == torch.float64,
+        excused=lambda x: x.isfinite() & (x.abs() > 1e15),
     ),
     Difference(
         BESSELS,
         "The same, for integers. Their fp64 truth is stock's too, and cannot be nudged to allow for that.",
-        {"ulps": 1e-5 / torch.finfo(torch.float32).eps} | _except_where(lambda x: x.abs() > 1e6),
+        {"ulps": 1e-5 / torch.finfo(torch.float32).eps},
         lambda case: not case.call.kwargs["self"].is_floating_point(),
+        excused=lambda x: x.abs() > 1e6,
     ),
     Difference(
         "var_mean std_mean",
@@ -142,12 +149,27 @@ def is_fatal_to_stock(name, arguments):
     return False
 
 
+def _without(is_excused, call, normalise):
+    """Adds to `normalise` that the excused elements become 0. `call` still has the untouched inputs."""
+    inputs = (call.kwargs.get(each.name) for each in call.function._schema.arguments if not each.is_out)
+    operands = [each for each in inputs if isinstance(each, torch.Tensor | int | float)]
+
+    def masked(outcome):
+        wide = (torch.as_tensor(each, dtype=torch.float64, device=outcome.result.device) for each in operands)
+        outcome.result.detach().masked_fill_(is_excused(*wide), 0)
+        return normalise(outcome)
+
+    return masked
+
+
 def apply_differences(case, rules):
     """The rules for this case, or None if it cannot be compared."""
     names = {case.call.name, stem(case.call.name)}
     for difference in DIFFERENCES + CUDA_DIFFERENCES * (gems.device().type == "cuda"):
         if names & set(difference.ops.split()) and difference.when(case):
-            if not difference.rules:
+            if difference.drops_the_case:
                 return None
             rules = replace(rules, **difference.rules)
+            if difference.excused:
+                rules = replace(rules, normalise=_without(difference.excused, case.call, rules.normalise))
     return rules

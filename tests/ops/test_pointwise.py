@@ -1,6 +1,7 @@
 """Corners of pointwise ops that torch's own samples miss."""
 
 import math
+import operator
 
 import pytest
 import torch
@@ -127,6 +128,15 @@ def test_division_rounds_with_every_sign(mode):
         check(torch.div, x, y, rounding_mode=mode, served="div.Tensor_mode", exact=True)
     if DEVICE.type == "cpu":
         check(torch.div, -7, 2, rounding_mode=mode, served="div.Tensor_mode")
+
+
+@pytest.mark.parametrize(("name", "exact"), [("fmod", math.fmod), ("remainder", operator.mod)])
+def test_a_remainder_of_a_quotient_that_overflows(name, exact):
+    x, y = pairs([1.7e308, -20.0, 0.3, -3e-308], torch.float64)
+    with gems.use_gems(force=True), gems.record() as calls:
+        ours = getattr(torch, name)(x, y)
+    assert calls.handled == {f"{name}.Tensor": 1}
+    assert ours.tolist() == list(map(exact, x.tolist(), y.tolist()))
 
 
 def test_the_least_integer_divided_by_minus_one_wraps():

@@ -53,6 +53,21 @@ def test_polygamma(order):
     assert_accurate(lambda x: x.polygamma(order), lambda x: mpmath.psi(order, x), points, "polygamma.default")
 
 
+def test_the_tail_of_tanh_gelu():
+    def exact(x):
+        return x / (1 + mpmath.exp(-mpmath.sqrt(8 / mpmath.pi) * (x + mpmath.mpf("0.044715") * x**3)))
+
+    def gelu(x):
+        return torch.ops.aten.gelu(x, approximate="tanh")
+
+    def slope(x):
+        return torch.ops.aten.gelu_backward(torch.ones_like(x), x, approximate="tanh")
+
+    points = [(-7.0,), (-12.5,), (-20.0,)]
+    assert_accurate(gelu, exact, points, "gelu.default", 1e-12)
+    assert_accurate(slope, lambda x: mpmath.diff(exact, x), points, "gelu_backward.default", 1e-12)
+
+
 def test_zeta():
     points = [(s, q) for s in (1.01, 2.5, 9.0, 20.0) for q in (0.01, 1.0, 8.5, 12.0)]
     assert_accurate(special.zeta, mpmath.zeta, points, "special_zeta.default")
