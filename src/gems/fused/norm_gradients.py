@@ -72,11 +72,12 @@ def save(
 
 
 def gradients(ctx: Any, inputs: int, grad: Tensor | None, grad_of_sum: Tensor | None) -> tuple[Any, ...]:
-    x, *saved = ctx.saved_tensors
+    x, mean, rstd, weight = ctx.saved_tensors
+    saved = grad_of_sum, mean, rstd, weight
     grad = torch.zeros_like(x) if grad is None else grad
     if torch.is_grad_enabled():
-        grad_x, *of_parameters = _differentiable_backward(grad, x, grad_of_sum, *saved, ctx.eps, ctx.offset)
+        grad_x, *of_parameters = _differentiable_backward(grad, x, *saved, ctx.eps, ctx.offset)
     else:
-        grad_x, *of_parameters = _norm_backward(grad, x, ctx.dtype, grad_of_sum, *saved, ctx.offset)
+        grad_x, *of_parameters = _norm_backward(grad, x, ctx.dtype, *saved, ctx.offset)
     found = [*[grad_x] * inputs, *of_parameters, None]
     return tuple(found[k] if is_wanted else None for k, is_wanted in enumerate(ctx.needs_input_grad))

@@ -88,10 +88,9 @@ def write_row(context: Context, value: Value, index: Index, buffer: Buffer, plac
     """Evaluates the row `index` of a block into the row `place` of a buffer."""
     ops = context.schedule.lazy_ops_behind(value)
 
-    def body(vector: VectorEvaluator) -> bool:
+    def body(vector: VectorEvaluator) -> None:
         row = vector.at(value, index).splat(vector.lanes)
         buffer.write(vector.coordinates(place), row, place.index(LANES))
-        return False
 
     Row(context, value.shape[index.index(LANES)], vector_width(context, ops), body, False).walk()
 

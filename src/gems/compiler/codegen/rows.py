@@ -22,7 +22,7 @@ from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
 class Row:
     """`body` is called once for each version of the loop. `only_stores`: it has no other effect.
 
-    It returns whether running it again would change nothing.
+    It returns True where running it again would change nothing.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Row:
         context: Context,
         length: int,
         wide: int,
-        body: Callable[[VectorEvaluator], bool],
+        body: Callable[[VectorEvaluator], bool | None],
         only_stores: bool,
     ) -> None:
         self.code, self.length, self.body, self.only_stores = context.code, length, body, only_stores
