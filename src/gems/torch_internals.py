@@ -66,6 +66,10 @@ def dispatch_key_for(device_type: str) -> str:
     return _C._dispatch_key_for_device(device_type)
 
 
+def key_set(key: str) -> Any:
+    return _C.DispatchKeySet(DispatchKey.__members__[key])
+
+
 def has_kernel(overload: Overload, key: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
 

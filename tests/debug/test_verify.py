@@ -46,9 +46,7 @@ def plant(monkeypatch):
     def planted(overload, function):
         operators = operators_of(backend_for("cpu"))
         monkeypatch.setitem(operators, overload.__name__, operators["cos.default"])
-        monkeypatch.setattr(
-            verify_module, "_entry", lambda *_: lambda _, *args, **kwargs: function(*args, **kwargs)
-        )
+        monkeypatch.setattr(verify_module, "_entry", lambda *_: function)
         return verify(overload.__name__)
 
     return planted

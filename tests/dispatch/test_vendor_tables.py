@@ -114,14 +114,14 @@ def test_noise_raises_only_file_errors(vendor):
 def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
     backend = vendor(rules=f"[[rule]]\n{limit}\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "addmm.default", "blas")
-    entry = make_entry(operators_of(CPU)["addmm.default"], CPU, lambda keys, reason, *values: reason, rules)
-    assert entry(None, torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
-    assert entry(None, torch.ones(3), torch.ones(3, 3), torch.ones(3, 3)) == "stock is faster"
+    entry = make_entry(operators_of(CPU)["addmm.default"], CPU, lambda reason, *values: reason, rules)
+    assert entry(torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
+    assert entry(torch.ones(3), torch.ones(3, 3), torch.ones(3, 3)) == "stock is faster"
 
 
 def test_a_rule_leaves_short_rows_to_stock(vendor):
     backend = vendor(rules="[[rule]]\nshorter_than = 3\nserve = false")
     rules = defaults.rules_for(backend, "neg.default", "pointwise")
-    entry = make_entry(operators_of(CPU)["neg.default"], CPU, lambda keys, reason, *values: reason, rules)
-    assert entry(None, torch.ones(1, 3)).tolist() == [[-1] * 3]
-    assert entry(None, torch.ones(9, 2)) == "stock is faster"
+    entry = make_entry(operators_of(CPU)["neg.default"], CPU, lambda reason, *values: reason, rules)
+    assert entry(torch.ones(1, 3)).tolist() == [[-1] * 3]
+    assert entry(torch.ones(9, 2)) == "stock is faster"

@@ -21,10 +21,10 @@ HALF = torch.bfloat16
 
 @functools.cache
 def entry(name):
-    def refuse(keyset, reason, *values):
+    def refuse(reason, *values):
         raise NotImplementedError(reason)
 
-    return functools.partial(make_entry(operators[f"{name}.default"], selected_backend(), refuse), None)
+    return make_entry(operators[f"{name}.default"], selected_backend(), refuse)
 
 
 def run(name, *arguments, **options):

@@ -91,7 +91,7 @@ class _Verifier(torch_internals.DispatchMode):
     def _run_both(self, call: Call, entry: Callable[..., Any]) -> Any:
         before, ours = call.copy() if call.written() else call, call.copy()
         state = RandomState(call)
-        actual = Outcome.of(ours, lambda: entry(None, *ours.args, **ours.kwargs))
+        actual = Outcome.of(ours, lambda: entry(*ours.args, **ours.kwargs))
         state.restore()
         if actual.result is _DECLINED:
             return call.run()

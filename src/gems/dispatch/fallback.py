@@ -18,11 +18,13 @@ def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     if not torch_internals.runs_on(operator.overload, dispatch_key):
         return partial(_refuse, operator.name, dispatch_key)
     stock = torch.library.get_kernel(operator.overload, dispatch_key)
+    # No key lies below a device's. Having torch pass the set would add a tenth to the time of every call.
+    keyset = torch_internals.key_set(dispatch_key)
     keywords = [argument.name for argument in operator.arguments if argument.kwarg_only]
     positional = len(operator.arguments) - len(keywords)
     tensors = [k for k, each in enumerate(operator.arguments) if torch_internals.type_of(each) == "Tensor"]
 
-    def fall_back(keyset: Any, reason: str, *values: Any) -> Any:
+    def fall_back(reason: str, *values: Any) -> Any:
         named = dict(zip(keywords, values[positional:], strict=True)) if keywords else {}
         for position in tensors:
             if type(values[position]) in _SCALARS:
@@ -34,7 +36,7 @@ def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     return fall_back
 
 
-def _refuse(name: str, dispatch_key: str, keyset: Any, reason: str, *values: Any) -> NoReturn:
+def _refuse(name: str, dispatch_key: str, reason: str, *values: Any) -> NoReturn:
     raise RuntimeError(
         f"gems cannot serve this call of {name} ({reason}), and torch has no {dispatch_key} kernel for it"
     )

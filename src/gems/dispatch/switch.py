@@ -119,7 +119,7 @@ def _register(registration: _Registration) -> None:
     entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
     overload = operators_of(backend)[name].overload
     try:
-        library.impl(overload, entry, backend.dispatch_key, with_keyset=True, allow_override=True)
+        library.impl(overload, entry, backend.dispatch_key, allow_override=True)
         register_redirects(library, backend, name)
     except BaseException:  # Such as Ctrl-C: `disable` would not know of this kernel.
         torch_internals.unregister(library)

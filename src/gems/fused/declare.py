@@ -33,13 +33,13 @@ def custom_op(
         overload = getattr(torch.ops.gems, name).default
         operator = Operator(f"gems.{name}", overload, planner, planner.__module__, ALL, frozenset(dynamic))
 
-        def refuse(keyset: Any, reason: str, *values: Any) -> NoReturn:
+        def refuse(reason: str, *values: Any) -> NoReturn:
             raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")
 
         for backend in present_backends().values():
             entry = make_entry(operator, backend, refuse)
             _entries.setdefault(overload, {})[backend.device_type] = entry
-            _library.impl(overload, entry, backend.dispatch_key, with_keyset=True)
+            _library.impl(overload, entry, backend.dispatch_key)
         torch.library.register_fake(overload, fake, lib=_library)
         return overload
 
@@ -62,7 +62,7 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
             ):
                 return overload(*arguments)
         entry = entries.get("cpu" if arguments[0].is_cpu else arguments[0].device.type)
-        return entry(None, *arguments) if entry else overload(*arguments)
+        return entry(*arguments) if entry else overload(*arguments)
 
     return call
 

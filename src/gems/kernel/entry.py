@@ -27,7 +27,7 @@ from .registry import Operator
 _MOST_PLANS = 1024  # For each overload.
 
 _TEMPLATE = """
-def entry(keyset, {parameters}):
+def entry({parameters}):
     key = ({key})
     try:
         try:
@@ -44,7 +44,7 @@ def entry(keyset, {parameters}):
         return result
     for observer in observers:
         observer.declined(name, reason)
-    return fall_back(keyset, reason, {values})
+    return fall_back(reason, {values})
 """
 
 
@@ -66,7 +66,7 @@ def forget_plans() -> None:
 def make_entry(
     operator: Operator, backend: Backend, fall_back: Callable[..., Any], rules: Sequence[Rule] = ()
 ) -> Callable[..., Any]:
-    """Takes a dispatch key set and the schema's arguments; `fall_back` also gets a reason after the set."""
+    """Takes the schema's arguments; `fall_back` gets a reason before them."""
     plans: dict[Any, Callable[..., Any]] = {}
     _all_plans.append(plans)
 
