@@ -145,7 +145,7 @@ def total_of_part(
     return totals
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tile_counts"])
 def _reduce(
     outputs, output_strides, operands, strides, types, parameters, identity, fields, tile_counts, extent,
     PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
