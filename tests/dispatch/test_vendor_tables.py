@@ -125,3 +125,12 @@ def test_a_rule_leaves_short_rows_to_stock(vendor):
     entry = make_entry(operators_of(CPU)["neg.default"], CPU, lambda reason, *values: reason, rules)
     assert entry(torch.ones(1, 3)).tolist() == [[-1] * 3]
     assert entry(torch.ones(9, 2)) == "stock is faster"
+
+
+def test_a_rule_picks_layers_with_an_odd_number_of_outputs(vendor):
+    backend = vendor(rules="[[rule]]\nless_aligned_than = 8\nserve = true\n[[rule]]\nserve = false")
+    rules = defaults.rules_for(backend, "mm.default", "blas")
+    entry = make_entry(operators_of(CPU)["mm.default"], CPU, lambda reason, *values: reason, rules)
+    x = torch.ones(1, 16)
+    assert entry(x, torch.ones(12, 16).T).tolist() == [[16] * 12]
+    assert entry(x, torch.ones(8, 16).T) == entry(x, torch.ones(16, 12)) == "stock is faster"

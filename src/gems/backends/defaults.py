@@ -25,9 +25,15 @@ class Sizes(NamedTuple):
     shorter_than: float = 0  # Its last dimension.
     fewer_rows_than: float = 0  # M, if the last two tensors are multiplied.
     fewer_products_than: float = 0  # M x K x N.
+    less_aligned_than: float = 0  # See `alignment_of_outputs`.
 
 
 _UNLIMITED = Sizes(*[math.inf] * len(Sizes._fields))
+
+
+def alignment_of_outputs(outputs: int, stride: int) -> int:
+    """What N shares with 16, if the right matrix lies as the weight of `linear` does. Otherwise 16."""
+    return 16 if stride % 16 else math.gcd(outputs, 16)
 
 
 @dataclass(frozen=True)

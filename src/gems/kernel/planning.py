@@ -11,7 +11,7 @@ import torch
 
 from .. import torch_internals
 from ..backends.backend import Backend
-from ..backends.defaults import Rule, Sizes
+from ..backends.defaults import Rule, Sizes, alignment_of_outputs
 from ..backends.selection import get_torch_device_ctx
 from ..torch_internals import Argument, is_written, type_of
 from .addresses import address_lines
@@ -95,7 +95,8 @@ class Planning:
         )
         if len(arrays) > 1 and arrays[-2].ndim and arrays[-1].ndim:
             left, right = arrays[-2:]
-            sizes = Sizes(*sizes[:2], math.prod(left.shape[:-1]), left.numel * right.shape[-1])
+            alignment = alignment_of_outputs(right.shape[-1], right.strides[-1])
+            sizes = Sizes(*sizes[:2], math.prod(left.shape[:-1]), left.numel * right.shape[-1], alignment)
         require(next((rule.serve for rule in self.rules if rule.fits(dtype, sizes)), True), "stock is faster")
 
     def _owned(self, result: Any, seen: set[Buffer] | None = None) -> Any:
