@@ -7,6 +7,8 @@ from .ir import Op, Region, Shape, Value
 from .kinds import CONTROL_FLOW, ELEMENTWISE, LAZY
 from .storage import Access, Storage
 
+_PURE = ELEMENTWISE | {"constant", "get_program_id", "get_num_programs"}
+
 
 @dataclass(eq=False)
 class Nest:
@@ -53,8 +55,8 @@ class Schedule:
                 if nest is None or nest.shape != shape or not self._may_join(nest, op):
                     steps.append(nest := Nest(shape))
                 nest.statements.append(op)
-            elif nest and _is_independent_scalar(op, nest):
-                steps.insert(-1, op)
+            elif op.name in _PURE:
+                steps.insert(_earliest_place(op, steps), op)
             else:
                 steps.append(op)
             for inner in op.regions if op.name in CONTROL_FLOW else ():
@@ -103,6 +105,12 @@ def _runs_alone(op: Op) -> bool:
     return op.name == "reduce" and identity_of(op) is None
 
 
-def _is_independent_scalar(op: Op, nest: Nest) -> bool:
-    is_pure = op.name in ELEMENTWISE or op.name in ("constant", "get_program_id", "get_num_programs")
-    return is_pure and all(operand.op not in nest.statements for operand in op.operands)
+def _earliest_place(scalar: Op, steps: list[Step]) -> int:
+    """There it parts no nests, and an earlier pass can prefetch from the address that it helps to make."""
+    producers, place = {operand.op for operand in scalar.operands}, len(steps)
+    for step in reversed(steps):
+        is_passable = isinstance(step, Nest) or step.name in _PURE or step.name == "if"
+        if not is_passable or producers.intersection(step.statements if isinstance(step, Nest) else [step]):
+            break
+        place -= 1
+    return place
