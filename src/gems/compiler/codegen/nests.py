@@ -25,6 +25,9 @@ def vector_width(context: Context, ops: set[Op]) -> int:
 def lower_nest(context: Context, nest: Nest) -> None:
     axis = lane_axis(nest.shape)
     wide = vector_width(context, context.schedule.evaluated_ops(nest.statements))
+    if any(op.name in ("reduce", "store") for op in nest.statements):
+        # A short row would leave too much to the masked vectors, and too many totals to combine.
+        wide = min(wide, max(nest.shape[axis] // 4, context.target.lanes))
     upcoming = accesses_to_prefetch(context, nest)
     with each_position(context.code, nest.shape, skip=[axis]) as outer:
         index = with_coordinate(outer, axis, LANES)

@@ -34,8 +34,7 @@ class Row:
         only_stores: bool,
     ) -> None:
         self.code, self.length, self.body, self.only_stores = context.code, length, body, only_stores
-        # A short row would leave too much to the masked vectors, and too many totals to combine.
-        self.wide = min(wide, max(length // 4, context.target.lanes), length)
+        self.wide = min(wide, length)
         self.narrow = min(context.target.lanes, self.wide)
         self.uniform = Evaluator(context)
 
