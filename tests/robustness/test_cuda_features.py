@@ -11,6 +11,7 @@ from gems.torch_internals import keep_busy
 from tests.support import DEVICE, FLOATS, check, make
 
 pytestmark = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
+nvidia_only = pytest.mark.skipif(gems.vendor() != gems.Vendor.NVIDIA, reason="an override of that vendor's")
 
 
 def test_a_kernel_queues_behind_the_current_streams_work():
@@ -81,9 +82,30 @@ def test_inductor_around_enabled_code():
     torch.testing.assert_close(actual, function(x, weight))
 
 
-@pytest.mark.skipif(gems.vendor() != gems.Vendor.NVIDIA, reason="an override of that vendor's")
+@nvidia_only
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rms_norm(dtype):
     served = ["_fused_rms_norm.default", "_fused_rms_norm_backward.default"]
     check(F.rms_norm, make(70, 3000, dtype=dtype), [3000], make(3000, dtype=dtype), served=served, grad=True)
     check(F.rms_norm, make(5, 4, 6, dtype=dtype, low=0, high=1e-3), [4, 6], served=served, grad=True)
+
+
+@nvidia_only
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_cudnns_batch_norm(dtype, layout):
+    x = make(6, 32, 14, 9, dtype=dtype).contiguous(memory_format=layout).requires_grad_()
+    weight, bias = (make(32, low=-1, high=1).requires_grad_() for _ in range(2))
+    running = make(32), make(32, low=1)
+    passes = ["cudnn_batch_norm.default", "cudnn_batch_norm_backward.default"]
+    check(F.batch_norm, x, *running, weight, bias, True, served=passes, grad=True)
+    check(F.batch_norm, x, *running, weight, bias, False, served=passes[0], grad=True)
+
+    def gradient():
+        return torch.autograd.grad(F.batch_norm(x, None, None, weight, bias, True).sin().sum(), x)
+
+    for name in passes:  # The other pass is cuDNN's.
+        with gems.use_gems(only=name, force=True), gems.record() as calls:
+            actual = gradient()
+        assert calls.handled == {name: 1}
+        torch.testing.assert_close(actual, gradient(), rtol=0, atol=50 * torch.finfo(dtype).eps)

@@ -31,5 +31,5 @@ NVIDIA = Backend(
     features=_features,
     launcher=_launcher,
     workers=lambda: torch.cuda.get_device_properties().multi_processor_count,
-    overrides=(f"{__name__}.overrides.rms_norm",) if torch.version.cuda else (),
+    overrides=(f"{__name__}.overrides",) if torch.version.cuda else (),
 )

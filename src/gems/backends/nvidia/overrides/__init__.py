@@ -1,1 +1,3 @@
-"""Ops that gems serves for this vendor alone."""
+"""Overloads that only torch's CUDA build has."""
+
+from . import batch_norm, rms_norm  # noqa: F401
