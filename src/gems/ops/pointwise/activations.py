@@ -34,14 +34,15 @@ def logit(x, eps):
 
 
 @triton.jit
-def _logit_backward(grad, x, eps):
+def _logit_backward(grad, x, eps, ON_CPU: tl.constexpr):
     low = tl.where(eps < 0, 0, eps)
-    return tl.where((x < low) | (x > 1 - low), tl.where(eps < 0, NAN, 0.0), grad / (x * (1 - x)))
+    is_outside = or_nan((x < low) | (x > 1 - low), x, ON_CPU)
+    return tl.where(is_outside, tl.where(eps < 0, NAN, 0.0), grad / (x * (1 - x)))
 
 
 @pointwise("logit_backward", FLOAT_ONLY)
 def logit_backward(grad: Array, x: Array, eps: Number | None) -> Expression:
-    return Expression(_logit_backward, FLOAT_ONLY, [grad, x], [-1 if eps is None else eps])
+    return Expression(_logit_backward, FLOAT_ONLY, [grad, x], [-1 if eps is None else eps, on_cpu()])
 
 
 @pointwise("silu", SAME_FLOAT)
