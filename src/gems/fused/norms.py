@@ -16,7 +16,7 @@ from ..kernel.plan import empty
 from ..kernel.reduction import Reduction
 from ..kernel.statistics import moments
 from ..ops.norms.standardizing import (
-    inverse_deviation,
+    inverse_rms,
     mean_and_rstd,
     standardized,
 )
@@ -59,11 +59,6 @@ def _square(x, residual, DTYPE: tl.constexpr):
 
 
 @triton.jit
-def _inverse_rms(squares, share, eps):
-    return inverse_deviation(squares * share, eps)
-
-
-@triton.jit
 def _rms_normed(rstd, x, residual, DTYPE: tl.constexpr, weight, offset):
     if offset is not None:
         weight += offset
@@ -98,7 +93,7 @@ def _plan_rms_norm(
     require(weight or not offset, "an offset needs a weight")
     outputs, rstd = [empty(x.shape, dtype) for each in (x, residual) if each], _statistic(x)
     normalize(
-        Reduction(plus, [0], [rstd.dtype], _square, _inverse_rms), _rms_normed, outputs, [x, residual, dtype],
+        Reduction(plus, [0], [rstd.dtype], _square, inverse_rms), _rms_normed, outputs, [x, residual, dtype],
         [x.ndim - 1], [rstd], [weight, offset or None], [1 / x.shape[-1], eps],
     )  # fmt: skip
     return *outputs, rstd

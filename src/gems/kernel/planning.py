@@ -88,15 +88,7 @@ class Planning:
         return array
 
     def _require_a_win(self) -> None:
-        arrays = list(self.plan.layouts.values())
-        largest = max(arrays, key=lambda array: array.numel, default=None)
-        dtype, sizes = (
-            (largest.dtype, Sizes(largest.numel, *largest.shape[-1:])) if largest else (None, Sizes())
-        )
-        if len(arrays) > 1 and arrays[-2].ndim and arrays[-1].ndim:
-            left, right = arrays[-2:]
-            alignment = alignment_of_outputs(right.shape[-1], right.strides[-1])
-            sizes = Sizes(*sizes[:2], math.prod(left.shape[:-1]), left.numel * right.shape[-1], alignment)
+        dtype, sizes = _facts_for_rules(list(self.plan.layouts.values()))
         require(next((rule.serve for rule in self.rules if rule.fits(dtype, sizes)), True), "stock is faster")
 
     def _owned(self, result: Any, seen: set[Buffer] | None = None) -> Any:
@@ -141,6 +133,17 @@ class Planning:
         self.has_run = True
         self.plan.names.update(zip(self.parameters, self.values, strict=True))
         exec(_compile("\n".join(self._pending_lines())), self.plan.names)
+
+
+def _facts_for_rules(arguments: list[Array]) -> tuple[torch.dtype | None, Sizes]:
+    if not (largest := max(arguments, key=lambda array: array.numel, default=None)):
+        return None, Sizes()
+    sizes = Sizes(largest.numel, *largest.shape[-1:])
+    if len(arguments) > 1 and all(array.ndim for array in arguments[-2:]):
+        left, right = arguments[-2:]
+        alignment = alignment_of_outputs(right.shape[-1], right.strides[-1])
+        sizes = Sizes(*sizes[:2], math.prod(left.shape[:-1]), left.numel * right.shape[-1], alignment)
+    return largest.dtype, sizes
 
 
 def _device_of(backend: Backend, values: Sequence[Any]) -> torch.device:

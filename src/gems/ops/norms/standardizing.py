@@ -28,6 +28,11 @@ def mean_and_rstd(count, mean, squares, eps):
 
 
 @triton.jit
+def inverse_rms(squares, share, eps):
+    return inverse_deviation(squares * share, eps)
+
+
+@triton.jit
 def weighted(x, weight):
     if weight is not None:
         x *= weight

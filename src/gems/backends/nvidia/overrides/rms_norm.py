@@ -16,17 +16,12 @@ from ....kernel.reduction import Reduction, reduced_shape
 from ....kernel.registry import op
 from ....ops.norms.layer import row_dims
 from ....ops.norms.rows import row_gradients
-from ....ops.norms.standardizing import inverse_deviation, parameter_type, standardized
+from ....ops.norms.standardizing import inverse_rms, parameter_type, standardized
 
 
 @triton.jit
 def _square(x):
     return x * x
-
-
-@triton.jit
-def _inverse_rms(squares, share, eps):
-    return inverse_deviation(squares * share, eps)
 
 
 @triton.jit
@@ -43,7 +38,7 @@ def rms_norm(x: Array, row_shape: list[int], weight: Array | None, eps: float | 
     dims, out = row_dims(x, row_shape, weight), empty(x.shape, x.dtype)
     rstd = empty(reduced_shape(x.shape, dims, True), _statistic_type(x, weight))
     parameters = [1 / math.prod(row_shape), torch.finfo(rstd.dtype).eps if eps is None else float(eps)]
-    statistic = Reduction(plus, [0], [rstd.dtype], _square, _inverse_rms)
+    statistic = Reduction(plus, [0], [rstd.dtype], _square, inverse_rms)
     normalize(statistic, _scaled, out, [x], dims, [rstd], [weight], parameters)
     return out, rstd
 
