@@ -24,8 +24,9 @@ def _is_special_fp64(case):
     return (case.kind, case.dtype) == ("special", torch.float64)
 
 
-def _polygamma_order(case):
-    return case.call.kwargs.get("n", 0) + (case.kind == "gradient")
+def _computes_trigamma(case):
+    order = case.call.kwargs.get("n", 0)
+    return order == 1 or (order == 0 and case.kind == "gradient")
 
 
 BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
@@ -83,7 +84,7 @@ DIFFERENCES = [
         "digamma polygamma",
         "Stock cuts trigamma's series short, at an error of 5e-10. test_polygamma holds gems to mpmath.",
         {"ulps": 1e-9 / torch.finfo(torch.float64).eps},
-        lambda case: case.dtype == torch.float64 and _polygamma_order(case) == 1,
+        lambda case: case.dtype == torch.float64 and _computes_trigamma(case),
     ),
     Difference(
         "special_zeta",
