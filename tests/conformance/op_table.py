@@ -35,6 +35,7 @@ instead, since torch has it only for Apple GPUs.
 | `invalid argument`, `invalid value` | Arguments that torch refuses, or a bad value in a tensor, such as an index out of range |
 | `overlapping output` | A written tensor that overlaps itself, or part of another argument |
 | `out= of another shape`, `out= of another dtype` | A non-empty `out=` that torch would resize, or one that the op does not convert to |
+| `out= of other strides` | An `out=` that torch would lay out anew, or refuse for its layout |
 | `tensor subclass`, `named tensor`, `negative view or zero tensor` | A tensor that is more than its memory |
 | `tensors on several devices`, `layout`, `pinned memory` | Memory that the kernel cannot reach, or a sparse result |
 | `freed storage` | A tensor whose storage was resized to nothing |

@@ -1,6 +1,6 @@
 """Results that go into a tensor of the caller's: `out=`, and in-place forms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -8,6 +8,17 @@ from .array import Array, Strides
 from .copying import copy
 from .declining import require
 from .plan import active
+
+# Takes a result and the `out=` for it, and declines where torch does more than store the one in the other.
+OutCheck = Callable[[Array, Array], None]
+
+
+def never_resized(result: Array, out: Array) -> None:
+    require(out.shape == result.shape, "out= of another shape")
+
+
+def laid_out_alike(result: Array, out: Array) -> None:
+    require(not out.numel or out.strides == result.strides, "out= of other strides")
 
 
 def sized(out: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:

@@ -12,7 +12,7 @@ from ..torch_internals import Argument, Overload, arguments_of, type_of
 from .array import Array
 from .declining import require
 from .dtypes import ALL, name_of
-from .outputs import deliver
+from .outputs import OutCheck, deliver
 from .plan import active
 
 Planner = Callable[..., Any]
@@ -67,7 +67,7 @@ def op(
     *names: str,
     dtypes: frozenset[torch.dtype] = ALL,
     dynamic: Collection[str] = (),
-    out: bool = True,
+    out: bool | OutCheck = True,
     vendor: str | None = None,
     unread: Collection[str] = (),
 ) -> Callable[[P], P]:
@@ -75,6 +75,7 @@ def op(
 
     It takes the schema's arguments, with `Array`s for tensors. `dtypes` are those allowed for the
     first tensor. A number is part of the plan's signature unless `dynamic` names its argument.
+    `out` is False to leave the `out=` forms to torch, or a check from `outputs` that declines some calls.
     """
 
     def declare(planner: P) -> P:
@@ -82,7 +83,7 @@ def op(
         for overload in filter(None, map(find_overload, names)):
             forms = {overload: checked}
             if out and (variant := _out_variant(overload)):
-                forms[variant] = _writing_to(variant, checked)
+                forms[variant] = _writing_to(variant, checked, out if callable(out) else None)
             for form, its_planner in forms.items():
                 add(
                     Operator(
@@ -163,12 +164,17 @@ def _out_variant(overload: Overload) -> Overload | None:
     return None
 
 
-def _writing_to(variant: Overload, planner: Planner) -> Planner:
+def _writing_to(variant: Overload, planner: Planner, check: OutCheck | None) -> Planner:
     out_names = [argument.name for argument in arguments_of(variant) if argument.is_out]
+
+    def store(result: Array, out: Array) -> Array:
+        if check:
+            check(result, out)
+        return deliver(result, out)
 
     def plan_out(*arguments: Any, **named: Any) -> Any:
         outs = [named.pop(name) for name in out_names]
         results = planner(*arguments, **named)
-        return deliver(results, outs[0]) if len(outs) == 1 else tuple(map(deliver, results, outs))
+        return store(results, outs[0]) if len(outs) == 1 else tuple(map(store, results, outs))
 
     return plan_out

@@ -1,7 +1,5 @@
 """Losses for a choice between two classes."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -10,7 +8,7 @@ from ...kernel.array import Array
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS
 from ...kernel.layouts import elementwise_strides, preserved_strides
-from ...kernel.outputs import deliver
+from ...kernel.outputs import never_resized
 from ...kernel.registry import op
 from ...kernel.shapes import broadcast_shapes
 from ..norms.standardizing import weighted
@@ -37,18 +35,12 @@ def binary_cross_entropy(x: Array, target: Array, weight: Array | None, reductio
     return loss(_cross_entropy, reduction, preserved_strides(x), x, target, weight)
 
 
-@op("binary_cross_entropy_backward", dtypes=FLOATS, out=False)
+@op("binary_cross_entropy_backward", dtypes=FLOATS, out=never_resized)
 def binary_cross_entropy_backward(
     grad: Array, x: Array, target: Array, weight: Array | None, reduction: int
 ) -> Array:
     require(target.shape == x.shape, "broadcast target")
     return gradient(_cross_entropy_gradient, reduction, preserved_strides(x), grad, x, target, weight)
-
-
-@op("binary_cross_entropy_backward.grad_input", dtypes=FLOATS, out=False)
-def binary_cross_entropy_backward_into(grad: Array, x: Array, *rest: Any, grad_input: Array) -> Array:
-    require(grad_input.shape == x.shape, "out= of another shape")  # torch resizes only a view of it.
-    return deliver(binary_cross_entropy_backward(grad, x, *rest), grad_input)
 
 
 @triton.jit

@@ -15,6 +15,7 @@ from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, opmath
 from ...kernel.elementwise import elementwise, for_each
 from ...kernel.operands import As, Pointer
+from ...kernel.outputs import laid_out_alike
 from ...kernel.plan import empty
 from ...kernel.reduction import Reduction, reduce
 from ...kernel.registry import op
@@ -111,7 +112,7 @@ def nll_loss_backward(grad: Array, x: Array, *arguments: Any) -> Array:
     return _backward(grad, x, *arguments)
 
 
-@op("nll_loss2d_backward", dtypes=FLOATS)
+@op("nll_loss2d_backward", dtypes=FLOATS, out=laid_out_alike)
 def nll_loss2d_backward(grad: Array, x: Array, *arguments: Any) -> Array:
     require(x.ndim == 4)
     require(x.is_contiguous, "input not dense")

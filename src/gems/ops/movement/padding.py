@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 import triton
@@ -16,7 +15,7 @@ from ...kernel.elementwise import elementwise
 from ...kernel.gathering import gather
 from ...kernel.layouts import format_strides, suggested_format
 from ...kernel.number import Number, Scalar, number
-from ...kernel.outputs import deliver
+from ...kernel.outputs import laid_out_alike
 from ...kernel.places import Places
 from ...kernel.plan import empty
 from ...kernel.registry import op
@@ -108,17 +107,7 @@ def _backward(rank: int, reflects: bool) -> Callable[..., Array]:
     return plan
 
 
-def _declare(name: str, out_name: str, planner: Callable[..., Array], dtypes: frozenset[torch.dtype]) -> None:
-    def into(*arguments: Any, **named: Array) -> Array:
-        result, out = planner(*arguments), named[out_name]
-        require(not out.numel or out.strides == result.strides, "out= that torch lays out anew")
-        return deliver(result, out)
-
-    op(name, dtypes=dtypes, out=False)(planner)
-    op(f"{name}.{out_name}", dtypes=dtypes)(into)
-
-
 for _rank in 1, 2, 3:
     for _mode, _reflects in ("reflection", True), ("replication", False):
-        _declare(f"{_mode}_pad{_rank}d", "out", _forward(_rank, _reflects), NUMERIC)
-        _declare(f"{_mode}_pad{_rank}d_backward", "grad_input", _backward(_rank, _reflects), FLOATS)
+        op(f"{_mode}_pad{_rank}d", dtypes=NUMERIC, out=laid_out_alike)(_forward(_rank, _reflects))
+        op(f"{_mode}_pad{_rank}d_backward", dtypes=FLOATS, out=laid_out_alike)(_backward(_rank, _reflects))

@@ -12,6 +12,7 @@ from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, NUMERIC, limits
 from ...kernel.launch import tiles
 from ...kernel.layouts import suggested_format
+from ...kernel.outputs import laid_out_alike
 from ...kernel.places import Places
 from ...kernel.plan import on_cpu
 from ...kernel.registry import op
@@ -37,6 +38,9 @@ def _dense(x: Array, layout: torch.memory_format) -> Array:
 def _pool(x: Array, axes: list[Windows], keeps_format: bool = True) -> tuple[Array, Array]:
     require(x.dtype in FLOATS or on_cpu())
     layout = _format(x, axes, keeps_format)
+    if x.dtype not in FLOATS and layout != torch.contiguous_format:
+        # torch then counts pixels in a signed integer of the input's size, and raises if they do not fit.
+        require(math.prod(x.shape[-len(axes) :]) < 2 ** (8 * x.dtype.itemsize - 1), "too large")
     out, indices = (empty_in(layout, pooled_shape(x, axes), dtype) for dtype in (x.dtype, torch.int64))
     lowest = -math.inf if x.dtype in FLOATS else limits(x.dtype)[0]
     turns = [axis.most_taps for axis in axes]
@@ -98,7 +102,7 @@ def _declare(rank: int) -> None:
     def max_pool(x: Array, *options: Any) -> tuple[Array, Array]:
         return _pool(x, sliding(x, rank, *options))
 
-    @op(f"max_pool{rank}d_with_indices_backward", dtypes=FLOATS)
+    @op(f"max_pool{rank}d_with_indices_backward", dtypes=FLOATS, out=rank == 2 or laid_out_alike)
     def max_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
         return _gradient(grad, x, options[-1], sliding(x, rank, *options[:-1]))
 

@@ -9,6 +9,7 @@ from ...kernel.array import Array
 from ...kernel.blocks import convert
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, limits
+from ...kernel.outputs import never_resized
 from ...kernel.philox import Generator, normal_noise, sample, uniform_noise
 from ...kernel.plan import empty, later
 from ...kernel.registry import call, op
@@ -44,7 +45,8 @@ def _require_not_negative(least: torch.Tensor) -> None:
     require(least.item() >= 0, "invalid value")
 
 
-@op("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", dtypes=FLOATS)
+@op("normal.Tensor_float", dtypes=FLOATS, out=never_resized)
+@op("normal.float_Tensor", "normal.Tensor_Tensor", dtypes=FLOATS)
 def normal(mean: Array | float, std: Array | float, *, generator: Generator) -> Array:
     arrays = [each for each in (mean, std) if isinstance(each, Array)]
     require(arrays[-1].dtype in FLOATS)
