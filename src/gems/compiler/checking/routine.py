@@ -9,7 +9,8 @@ stamps, so a cell between the launch's first stamp and the current one belongs t
 
 from enum import IntEnum
 
-from ..codegen.builder import Builder, Reg, Slot
+from ..codegen.builder import Builder, Slot
+from ..codegen.registers import Reg
 
 SYMBOL = "gems_check"
 ACCESSES = ("volatile load", "load", "atomic", "store")

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..ir import Element, Shape, lane_axis
-from .builder import Reg
 from .floats import register_type
 from .memory import Memory
+from .registers import Reg
 
 CACHE_LINE = 64
 

@@ -2,10 +2,10 @@
 
 from ..checking.routine import ACCESSES, MASKED_OFF, STAMP_STEP, SYMBOL, State, word
 from ..ir import Op, lane_axis
-from .builder import Reg
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import LANES, Index, each_position, with_coordinate
+from .registers import Reg
 from .rows import Row
 from .vectors import OpenEvaluator, VectorEvaluator
 

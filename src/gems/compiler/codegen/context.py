@@ -6,9 +6,10 @@ from ..kinds import BUFFER_VIEWS, VIEWS, mask_of
 from ..schedule import Schedule
 from ..target import Target
 from .buffers import Arena, Buffer
-from .builder import Builder, Reg
+from .builder import Builder
 from .elementwise import Elementwise
 from .memory import Memory
+from .registers import Reg
 
 
 class Context:

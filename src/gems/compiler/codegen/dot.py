@@ -3,9 +3,10 @@
 from contextlib import nullcontext
 
 from ..ir import Op
-from .builder import Reg, Slot
+from .builder import Slot
 from .context import Context
 from .indexing import each_position
+from .registers import Reg
 
 _UNROLL = 4
 

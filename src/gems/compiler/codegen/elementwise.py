@@ -8,8 +8,9 @@ from ..ir import Op, Region, Value
 from ..kinds import ELEMENTWISE
 from ..target import Target
 from . import floats
-from .builder import Builder, Reg
+from .builder import Builder
 from .functions import call_function
+from .registers import Reg
 
 INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
 _FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from ..ir import Op, Value
 from ..kinds import VIEWS, mask_of
 from .buffers import Buffer
-from .builder import Reg
 from .context import Context
 from .floats import register_type
 from .indexing import LANES, Index, operand_index
+from .registers import Reg
 
 
 class Evaluator:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ..errors import CompileError
 from ..ir import Element
 from ..target import Target
-from .builder import Builder, Reg
+from .builder import Builder
+from .registers import Reg
 
 
 @dataclass(frozen=True)

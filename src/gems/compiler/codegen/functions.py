@@ -5,7 +5,8 @@ from collections.abc import Callable
 from .. import sleef
 from ..target import Target
 from . import maths, rounding
-from .builder import Reg, Slot, joined, matched
+from .builder import Slot
+from .registers import Reg, joined, matched
 
 _INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma"})
 

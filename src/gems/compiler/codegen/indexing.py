@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 from ..analysis.steps import operand_axis
 from ..ir import Op, Shape
-from .builder import Builder, Reg
+from .builder import Builder
+from .registers import Reg
 
 # None stands for the axis that the lanes run along, and 0 for the first position.
 Coordinate = Reg | int | None

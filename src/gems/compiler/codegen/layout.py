@@ -2,10 +2,10 @@
 
 from ..ir import Op, lane_axis
 from .buffers import row_major
-from .builder import Reg
 from .context import Context
 from .indexing import LANES, each_position, with_coordinate
 from .nests import write_block, write_row
+from .registers import Reg
 
 
 def lower_transpose(context: Context, op: Op) -> None:

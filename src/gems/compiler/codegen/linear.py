@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from ..analysis.steps import DIVISIONS, RESIZES, has_long_period, keeps_pointee_size
 from ..ir import Op, Value
 from ..kinds import ELEMENTWISE, VIEWS
-from .builder import Reg
 from .elementwise import INTEGER_PREDICATES
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
+from .registers import Reg
 
 _MIRRORED = {"gt": "lt", "ge": "le"}
 _LONGEST_MASK_STEP = 1024

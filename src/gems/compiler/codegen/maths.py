@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from .builder import Reg
+from .registers import Reg
 
 _ROUNDER = 1.5 * 2.0**23  # Adding it leaves the nearest integer in a float's low bits.
 _ROUNDER_BITS = 0x4B400000

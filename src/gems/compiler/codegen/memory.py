@@ -1,7 +1,8 @@
 """Vector loads and stores, masked or not, contiguous or not."""
 
 from ..target import Target
-from .builder import Builder, Reg, Slot, bits_of, matched
+from .builder import Builder, Slot
+from .registers import Reg, bits_of, matched
 
 
 class Memory:

@@ -13,7 +13,6 @@ from ..ir import Function, Op, Region, Value
 from ..kinds import ATOMICS, LAZY
 from ..schedule import Nest
 from . import floats
-from .builder import Reg
 from .checks import begin_program, lower_check
 from .context import Context
 from .control_flow import lower_for, lower_if, lower_while
@@ -21,6 +20,7 @@ from .dot import lower_dot
 from .evaluate import Evaluator
 from .layout import lower_cat, lower_join, lower_transpose
 from .nests import lower_nest
+from .registers import Reg
 from .scans import lower_scan
 from .serial import lower_atomic, lower_histogram, lower_print
 

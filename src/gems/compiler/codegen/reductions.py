@@ -2,10 +2,11 @@
 
 from ..analysis.combiners import absorbs_repeats, identity_of
 from ..ir import Op
-from .builder import Reg, Slot, matched
+from .builder import Slot
 from .context import Context
 from .floats import register_type
 from .indexing import LANES, Index
+from .registers import Reg, matched
 from .vectors import VectorEvaluator
 
 

@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Callable
 
-from .builder import Builder, Reg, bits_of, type_of
+from .builder import Builder
+from .registers import Reg, bits_of, type_of
 
 # The argument of `llvm.set.rounding`, and the intrinsic that rounds to an integer likewise.
 MODES = {"rz": (0, "trunc"), "rn": (1, "rint"), "ru": (2, "ceil"), "rd": (3, "floor")}

@@ -2,11 +2,12 @@
 
 from ..analysis.combiners import identity_of
 from ..ir import Op, lane_axis
-from .builder import Reg, Slot
+from .builder import Slot
 from .context import Context
 from .floats import register_type
 from .indexing import each_position
 from .reductions import combine, combine_unless_first
+from .registers import Reg
 
 
 def lower_scan(context: Context, op: Op) -> None:

@@ -3,10 +3,10 @@
 from ..ir import Op, Value
 from ..kinds import mask_of
 from . import floats
-from .builder import Reg
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import each_position
+from .registers import Reg
 
 _UPDATES = dict(enumerate("and or xor add fadd max min umax umin xchg".split(), 1))
 _RELAXED = 1

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from ..ir import Op, Value
 from ..kinds import VIEWS, mask_of
-from .builder import Reg, Slot
+from .builder import Slot
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
 from .linear import Linear, Stretch, Survey
+from .registers import Reg
 
 
 def guard_of(op: Op) -> Value | None:
