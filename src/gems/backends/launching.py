@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import triton
-from triton._C.libtriton import ir
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
@@ -122,6 +122,11 @@ class CompiledLauncher:
     def statement(self, launch: Launch, bind: Bind) -> str:
         arguments = launch.spell(lambda leaf: leaf.source if isinstance(leaf, Value) else bind(leaf.value))
         return f"{bind(self.compile(launch)[launch.grid])}({arguments})"
+
+
+def triton_settings() -> str:
+    """What `run_stages` depends on beside its arguments."""
+    return f"{triton.__version__} {sorted(get_cache_invalidating_env_vars().items())}"
 
 
 def run_stages(source: ASTSource, target: GPUTarget, options: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:

@@ -10,12 +10,11 @@ import struct
 from typing import NamedTuple
 
 import torch
-import triton
 from triton.backends.compiler import GPUTarget
 
 from ... import torch_internals
 from ...compiler import cache as disk
-from ..launching import EXACT, Bind, Launch, run_stages
+from ..launching import EXACT, Bind, Launch, run_stages, triton_settings
 from . import driver
 
 _HEADER = struct.Struct("=QQ6i")
@@ -64,7 +63,7 @@ def _load(launch: Launch, key: str, device: int) -> _Loaded:
     major, minor = torch.cuda.get_device_capability(device)
     target = GPUTarget("cuda", 10 * major + minor, 32)
     header, _, cubin = disk.fetch(
-        f"{triton.__version__} {target} {key}", lambda: _build(launch, target)
+        f"{triton_settings()} {target} {key}", lambda: _build(launch, target)
     ).partition(b"\n")
     name, threads, shared_bytes, scratch_bytes = json.loads(header)
     return _Loaded(driver.load(cubin, name, shared_bytes, device), threads, shared_bytes, scratch_bytes)
