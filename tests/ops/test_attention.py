@@ -178,6 +178,23 @@ def test_dropout_has_gems_backward_even_after_gems_is_disabled():
     torch.testing.assert_close((dv * v).sum(), (grad * out).sum(), rtol=1e-4, atol=1e-3)
 
 
+def test_the_result_may_change_in_place_where_torch_builds_the_scores():
+    inputs = [normal(1, 130, 40) for _ in range(3)]
+    with gems_attention() as calls:
+        out = sdpa(*inputs).mul_(2)
+    assert calls.handled["gems.attention"] == 1
+    assert_near_with_gradients(out, reference(*inputs) * 2, inputs)
+
+
+def test_training_with_a_mask_that_was_made_in_inference_mode():
+    inputs = [normal(2, 130, 40) for _ in range(3)]
+    with torch.inference_mode():
+        mask = torch.ones(130, 130, dtype=torch.bool, device=DEVICE).tril()
+    with gems_attention():
+        out = sdpa(*inputs, mask)
+    assert_near_with_gradients(out, reference(*inputs, causal=True), inputs)
+
+
 def test_autocast_applies():
     inputs = [normal(2, 130, 40) for _ in range(3)]
     with gems_attention() as calls, torch.autocast(DEVICE.type, torch.bfloat16):

@@ -48,19 +48,23 @@ def scaled_dot_product_attention(
         out = attention(q, k, v, mask, causal=is_causal, scale=scale, dropout=dropout)
     except ValueError:  # Such as a kernel that failed to build: a fused op has no fallback of its own.
         return None
-    if choice == _MATH or (choice != _EFFICIENT and is_contiguous):  # As that back end lays it out.
+    if choice == _MATH and out.requires_grad:  # That back end does not save its result, which may change.
+        out = out.clone(memory_format=torch.contiguous_format)
+    elif choice == _MATH or (choice != _EFFICIENT and is_contiguous):  # As that back end lays it out.
         out = out.contiguous()
     return out if out.shape == shape else out.view(shape)
 
 
 def _are_plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
+    is_saved = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
     return (
         all(
             each.layout == torch.strided and not each.is_nested and each.device == q.device
             for each in tensors
         )
         and all(each.dtype == q.dtype and each.ndim >= 2 and each.numel() for each in (q, k, v))
+        and not (is_saved and any(each.is_inference() for each in tensors))
         and q.dtype in FLOATS
         and (mask is None or mask.dtype in (torch.bool, torch.float32, q.dtype))
         and (q.shape[-1], k.shape[-2]) == (k.shape[-1], v.shape[-2])
