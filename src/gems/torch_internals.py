@@ -96,14 +96,14 @@ def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
     return overload._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def is_transforming_values() -> bool:
+    """Whether forward-mode AD or a functorch transform is at work: a custom op has no rules for them."""
+    return torch.autograd.forward_ad._current_level >= 0 or _C._are_functorch_transforms_active()
+
+
 def is_transforming() -> bool:
-    """Whether forward-mode AD, a functorch transform, a dispatch mode or the JIT's tracer is at work."""
-    return bool(
-        torch.autograd.forward_ad._current_level >= 0
-        or _C._are_functorch_transforms_active()
-        or _C._len_torch_dispatch_stack()
-        or _C._is_tracing()
-    )
+    """Whether one of those, a dispatch mode or the JIT's tracer is at work."""
+    return bool(is_transforming_values() or _C._len_torch_dispatch_stack() or _C._is_tracing())
 
 
 def is_watching_ops() -> bool:

@@ -5,6 +5,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
 import gems
 from tests.support import DEVICE, check, check_raises, make
@@ -97,6 +98,43 @@ def test_rms_norm_keeps_torchs_corners():
     with gems.use_gems(force=True), gems.record() as calls:
         torch.testing.assert_close(derivatives(x), expected)
     assert calls.handled["gems.rms_norm"] == 2
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype, is_frozen", [(torch.bfloat16, False), (torch.float32, True)])
+def test_rms_norm_lets_its_input_change_where_torch_does(dtype, is_frozen):
+    x, weight = make(300, 70, dtype=dtype).requires_grad_(not is_frozen), make(70, dtype=dtype)
+
+    def weight_gradient():
+        hidden = x.clone()
+        hidden += F.rms_norm(hidden, [70], weight.requires_grad_())
+        return torch.autograd.grad(hidden.sum(), weight)
+
+    expected = weight_gradient()
+    with gems.use_gems("native_layer_norm", force=True), gems.record() as calls:
+        torch.testing.assert_close(weight_gradient(), expected)
+    assert calls.handled["gems.norm_backward"] == (not is_frozen)
+
+
+@on_cpu
+@pytest.mark.filterwarnings("error:There is a performance drop")
+def test_rms_norm_with_only_its_backward_pass_transformed():
+    x, grads = make(3, 4, dtype=torch.float64).requires_grad_(), make(2, 3, 4, dtype=torch.float64)
+
+    def derivatives():
+        out = F.rms_norm(x, [4])
+
+        def pull_back(grad):
+            return torch.autograd.grad(out, x, grad, retain_graph=True)[0]
+
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(pull_back(forward_ad.make_dual(*grads))).tangent
+        return tangent, torch.vmap(pull_back)(grads)
+
+    expected = derivatives()
+    with gems.use_gems("native_layer_norm", force=True), gems.record() as calls:
+        torch.testing.assert_close(derivatives(), expected)
+    assert calls.handled["gems.rms_norm"] == 1
 
 
 def test_layer_norm_of_a_constant_is_zero():

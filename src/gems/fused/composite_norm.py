@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import torch_internals
-from ..kernel.dtypes import FLOATS, opmath
+from ..kernel.dtypes import FLOATS, HALVES, opmath
 from ..kernel.redirects import redirect
 from . import norms
 
@@ -27,6 +27,11 @@ def rms_norm(
         or (x.ndim > 3 and x.stride(1) <= x.stride(-1))
     ):
         return None
+    # The fused op saves `x` for the backward pass. Where torch does not, the caller is free to change it.
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        if not x.requires_grad:
+            return None
+        x = x.clone() if x.dtype in HALVES else x
     try:
         return norms.rms_norm(x, weight, torch.finfo(opmath(x.dtype)).eps if eps is None else eps)
     except ValueError:  # Torch has its own error, or a result.

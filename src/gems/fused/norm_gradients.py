@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import torch_internals
 from ..kernel.array import Array
 from ..kernel.combiners import plus
 from ..kernel.elementwise import elementwise
@@ -31,10 +32,8 @@ def _norm_backward(
     if offset:
         stored, weight = weight, empty([size], rstd.dtype)
         elementwise(plus, weight, stored, offset)
-    grad_x, pair = (
-        empty(x.shape, x.dtype),
-        [empty([size if dtype else 0], dtype or x.dtype) for _ in range(2)],
-    )
+    grad_x = empty(x.shape, x.dtype)
+    pair = [empty([size if dtype else 0], dtype or x.dtype) for _ in range(2)]
     last = range(x.ndim - 1, x.ndim)
     row_gradients(grad_x, pair if dtype else [], last, grad, x, mean, rstd, weight, grad_of_sum)
     return grad_x, *pair
@@ -47,7 +46,7 @@ def _differentiable_backward(
     grad: Tensor, x: Tensor, grad_of_sum: Tensor | None, mean: Tensor | None, rstd: Tensor,
     weight: Tensor | None, eps: float, offset: float,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    """The same from torch's ops, for a second derivative."""
+    """The same from torch's ops, for a second derivative or a transform."""
 
     def centred(rows: Tensor) -> Tensor:
         return rows if mean is None else rows - rows.mean(-1, keepdim=True)
@@ -75,7 +74,7 @@ def gradients(ctx: Any, inputs: int, grad: Tensor | None, grad_of_sum: Tensor | 
     x, mean, rstd, weight = ctx.saved_tensors
     saved = grad_of_sum, mean, rstd, weight
     grad = torch.zeros_like(x) if grad is None else grad
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() or torch_internals.is_transforming_values():
         grad_x, *of_parameters = _differentiable_backward(grad, x, *saved, ctx.eps, ctx.offset)
     else:
         grad_x, *of_parameters = _norm_backward(grad, x, ctx.dtype, *saved, ctx.offset)
