@@ -31,6 +31,8 @@ SPECIAL_FLOATS = (
     -200,
 )
 LONG = 70_001  # several blocks, several threads, and a tail
+# Both sides take a step for each degree, so the largest int32 would take hours.
+STEP_BY_STEP = {"special_laguerre_polynomial_l", "special_legendre_polynomial_p"}
 
 
 def retyped(call, old, new):
@@ -124,6 +126,8 @@ def with_special_values(call):
     """For a pointwise op: every combination of special values, or every pair if there are many operands."""
     names = _operands(call)
     pools = [special_values(call.kwargs[name].dtype, divides=stem(call.name) in DIVIDES) for name in names]
+    if stem(call.name) in STEP_BY_STEP and names[-1:] == ["n"] and pools[-1].dtype == torch.int32:
+        pools[-1] = pools[-1].clamp(max=1000)
     count = math.prod(len(pool) for pool in pools[:3])
     index, grid, period = torch.arange(count), {}, 1
     for position, (name, pool) in enumerate(zip(names, pools, strict=True)):
