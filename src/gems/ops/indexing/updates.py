@@ -1,6 +1,5 @@
 """What the ops that write through an index share: their in-place and copying forms, and the reductions."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,9 +10,9 @@ import triton.language as tl
 
 from ...kernel import libdevice
 from ...kernel.array import Array
+from ...kernel.combiners import extreme
 from ...kernel.copying import clone, fill
 from ...kernel.declining import require
-from ...kernel.dtypes import limits
 from ...kernel.elementwise import elementwise
 from ...kernel.number import Scalar
 from ...kernel.places import Places
@@ -61,8 +60,7 @@ def _average(total, count):
 
 
 def _neutral(reduction: str, dtype: torch.dtype) -> Scalar:
-    least, greatest = (-math.inf, math.inf) if dtype.is_floating_point else limits(dtype)
-    return {"prod": 1, "amax": least, "amin": greatest}.get(reduction, 0)
+    return {"prod": 1, "amax": extreme(dtype, False), "amin": extreme(dtype, True)}.get(reduction, 0)
 
 
 def reduce_into(places: Places, values: Array, reduction: Any, include_self: bool) -> None:

@@ -7,7 +7,7 @@ import triton.language as tl
 from ...kernel import libdevice
 from ...kernel.array import Array, iota
 from ...kernel.blocks import widen
-from ...kernel.combiners import plus
+from ...kernel.combiners import plus, times
 from ...kernel.copying import cast, contiguous, full
 from ...kernel.declining import require
 from ...kernel.dtypes import FLOATS, opmath
@@ -110,11 +110,6 @@ def _pulls(grad, index, x_slope, y_slope, plane, x_ptr, active):
     return pull * x_slope, pull * y_slope
 
 
-@triton.jit
-def _product(grad, weight):
-    return grad * weight
-
-
 def _tables(x: Array, grid: Array, mode: int, padding: int, align_corners: bool, count: int) -> list[Array]:
     """The first `count` of indices, weights and both slopes, each as (image, 1, tap, row, column)."""
     require(
@@ -164,7 +159,7 @@ def grid_sampler_2d_backward(
         return None, grid_grad
 
     shares, x_grad = empty(shape, real), full(x.shape, 0, real)
-    elementwise(_product, shares, grad, weights)
+    elementwise(times, shares, grad, weights)
     plane = x.shape[2] * x.shape[3]
     scatter(Places(x_grad, (*x_grad.strides[:2], 0, 0, 0), indices.expand(shape), plane, 1), shares, "sum")
     return cast(x_grad, x.dtype), grid_grad
