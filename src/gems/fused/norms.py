@@ -15,11 +15,7 @@ from ..kernel.normalization import normalize
 from ..kernel.plan import empty
 from ..kernel.reduction import Reduction
 from ..kernel.statistics import moments
-from ..ops.norms.standardizing import (
-    inverse_rms,
-    mean_and_rstd,
-    standardized,
-)
+from ..ops.norms.standardizing import inverse_rms, mean_and_rstd, standardized
 from ..ops.pointwise.formulas import rounded
 from .declare import custom_op, require_floats, require_shape, with_shortcut
 from .norm_gradients import gradients, save

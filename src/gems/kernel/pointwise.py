@@ -20,7 +20,7 @@ from .expression import (
     Expression,
     Operand,
     Rule,
-)  # fmt: skip
+)
 from .registry import Operator, add, name_for, overloads_of
 
 __all__ = [

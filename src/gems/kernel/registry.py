@@ -80,23 +80,13 @@ def op(
 
     def declare(planner: P) -> P:
         checked = _checking_first_dtype(planner, dtypes)
+        shared = planner.__module__, dtypes, frozenset(dynamic), frozenset(unread)
         for overload in filter(None, map(find_overload, names)):
             forms = {overload: checked}
             if out and (variant := _out_variant(overload)):
                 forms[variant] = _writing_to(variant, checked, out if callable(out) else None)
             for form, its_planner in forms.items():
-                add(
-                    Operator(
-                        name_for(form),
-                        form,
-                        its_planner,
-                        planner.__module__,
-                        dtypes,
-                        frozenset(dynamic),
-                        frozenset(unread),
-                    ),
-                    vendor,
-                )
+                add(Operator(name_for(form), form, its_planner, *shared), vendor)
         return planner
 
     return declare

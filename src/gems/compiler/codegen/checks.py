@@ -27,13 +27,8 @@ def lower_check(context: Context, op: Op, state: Reg) -> None:
 
 class _Check:
     def __init__(self, context: Context, op: Op, state: Reg, argument: int) -> None:
-        self.context, self.code, self.op, self.state, self.argument = (
-            context,
-            context.code,
-            op,
-            state,
-            argument,
-        )
+        self.context, self.code = context, context.code
+        self.op, self.state, self.argument = op, state, argument
         self.pointers = op.operands[0]
         assert self.pointers.element.pointee
         self.size = self.pointers.element.pointee.size

@@ -23,9 +23,8 @@ def call_function(name: str, operands: list[Reg], result: str, target: Target) -
         return first.intrinsic(name).resize(result)
     if name == "ctlz":
         arguments = [first, first.code.constant("i1", False)]  # Zero is a valid operand.
-        return first.code.call(f"llvm.ctlz.{first.mangled}", arguments, first.element, first.lanes).resize(
-            result
-        )
+        count = first.code.call(f"llvm.ctlz.{first.mangled}", arguments, first.element, first.lanes)
+        return count.resize(result)
     if name in maths.INLINE and first.element == "float":
         return maths.INLINE[name](first)
     if name in maths.MOSTLY_INLINE and first.element == "float":

@@ -13,10 +13,8 @@ def lower_transpose(context: Context, op: Op) -> None:
     code, (source,), order = context.code, op.operands, op.attributes["order"]
     along, across = lane_axis(source.shape), order[lane_axis(op.result.shape)]
     side = min(context.target.lanes, source.shape[along], source.shape[across])
-    result, strip = (
-        context.buffer(op.result),
-        context.arena.allocate(source.element, (side, source.shape[along])),
-    )
+    result = context.buffer(op.result)
+    strip = context.arena.allocate(source.element, (side, source.shape[along]))
     with (
         each_position(code, source.shape, skip=[along, across]) as corner,
         code.counting(0, source.shape[across], side) as first_row,

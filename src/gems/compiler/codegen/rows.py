@@ -23,7 +23,7 @@ from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
 class Row:
     """`body` is called once for each version of the loop. `only_stores`: it has no other effect.
 
-    It returns True where running it again would change nothing.
+    `body` returns True where running it a second time would change nothing.
     """
 
     def __init__(

@@ -52,10 +52,8 @@ def _atomic(context: Context, op: Op, pointer: Reg, operands: list[Reg]) -> Reg:
         return code.emit(held, 0, f"atomicrmw {update} {pointer}, {operands[0]} {ordering}")
     with code.forever() as end:
         old = fetch()
-        total = floats.widen(old, element, context.target) + floats.widen(
-            operands[0], element, context.target
-        )
-        code.leave_unless(~swap(old, floats.narrow(total, element, context.target)).equals(old), end)
+        x, y = (floats.widen(each, element, context.target) for each in (old, operands[0]))
+        code.leave_unless(~swap(old, floats.narrow(x + y, element, context.target)).equals(old), end)
     return old
 
 
@@ -104,9 +102,8 @@ def _printable(
     if operand.element.pointee:
         return "%p", value
     if as_hex:
-        return f"0x%0{2 * operand.element.size}lx", value.bitcast(f"i{value.bits}").resize(
-            "i64", signed=False
-        )
+        bits = value.bitcast(f"i{value.bits}").resize("i64", signed=False)
+        return f"0x%0{2 * operand.element.size}lx", bits
     if operand.element.is_float:
         return "%f", floats.widen(value, operand.element, context.target).cast("fpext", "double")
     return "%ld" if is_signed else "%lu", value.resize("i64", bool(is_signed) and value.bits > 1)

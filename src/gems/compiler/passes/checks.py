@@ -19,15 +19,8 @@ def insert_checks(body: Region) -> None:
 
 def _check(access: Op, used: set[Value]) -> Op:
     is_atomic, mask = access.name in ATOMICS, mask_of(access)
-    attributes = {
-        "access": "atomic"
-        if is_atomic
-        else "volatile load"
-        if access.attributes.get("isVolatile")
-        else access.name,
-        # A lock or a flag: the program acts on what an ordered atomic has returned.
-        "synchronises": is_atomic
-        and access.attributes.get("sem") != _RELAXED
-        and not used.isdisjoint(access.results),
-    }
+    kind = "atomic" if is_atomic else "volatile load" if access.attributes.get("isVolatile") else access.name
+    is_ordered = is_atomic and access.attributes.get("sem") != _RELAXED
+    # A lock or a flag: the program acts on what an ordered atomic has returned.
+    attributes = {"access": kind, "synchronises": is_ordered and not used.isdisjoint(access.results)}
     return Op("check", access.operands[:1] + ([mask] if mask else []), attributes, location=access.location)

@@ -102,9 +102,8 @@ def query_gradients(
     in_rows = rows < m
     upstream = load_rows(grad, place, rows, in_rows, F.BLOCK_E, F)
     result = load_rows(out, place, rows, in_rows, F.BLOCK_E, F)
-    if (
-        dq is None
-    ):  # Summed in the order of `d_weight`, which it then cancels exactly in a row with one weight.
+    if dq is None:
+        # Summed in the order of `d_weight`, which it then cancels exactly in a row with one weight.
         is_diagonal = rows[:, None] == rows[None, :]
         delta = tl.sum(tl.where(is_diagonal, pairwise(upstream, result, F), 0), 1)
     else:

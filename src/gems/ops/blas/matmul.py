@@ -50,14 +50,8 @@ def _multiply(
     total = opmath(a.dtype) if a.dtype in FLOATS else torch.int64
     config = _config(a, b, precision)
     if config.pop("transposed", False) or (n == 1 and m > 1):
-        out, a, b, addend, m, n = (
-            out.transpose(),
-            b.transpose(),
-            a.transpose(),
-            addend and addend.transpose(),
-            n,
-            m,
-        )
+        out, addend = out.transpose(), addend and addend.transpose()
+        a, b, m, n = b.transpose(), a.transpose(), n, m
         config = _config(a, b, precision)
         config.pop("transposed", None)
 

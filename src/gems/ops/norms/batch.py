@@ -26,7 +26,7 @@ from .standardizing import (
     parameter_type,
     standardized,
     weighted,
-)  # fmt: skip
+)
 
 Results = tuple[Array, Array, Array]
 

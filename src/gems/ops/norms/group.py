@@ -24,7 +24,7 @@ from .standardizing import (
     parameter_type,
     standardized,
     weighted,
-)  # fmt: skip
+)
 
 # One launch steps through a group channel by channel, where a reduction takes it whole.
 _FEWEST_POSITIONS_FOR_ONE_LAUNCH = 1024
@@ -65,10 +65,8 @@ def group_norm(
     dtype, field = parameter_type(x, weight, bias, may_be_wider=on_cpu()), opmath(x.dtype)
     mean, rstd = saved = [empty((batch, groups), dtype) for _ in range(2)]
     x, y = x.view(*shape), out.view(*shape)
-    affine, statistics = (
-        [_per_channel(weight, shape), _per_channel(bias, shape)],
-        moments(field, mean_and_rstd),
-    )
+    affine = [_per_channel(weight, shape), _per_channel(bias, shape)]
+    statistics = moments(field, mean_and_rstd)
     if x.is_contiguous and positions >= _FEWEST_POSITIONS_FOR_ONE_LAUNCH:
         normalize(statistics, standardized, y, [x], [2, 3], saved, affine, [float(eps)])
         return out, mean, rstd

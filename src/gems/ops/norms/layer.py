@@ -55,8 +55,8 @@ def layer_norm_backward(
     require(grad.shape == x.shape and grad.dtype == x.dtype and mean.numel == rstd.numel == math.prod(shape))
     require((weight or not wanted[1]) and (bias or not wanted[2]))
     grad_x, parameter = empty(x.shape, x.dtype) if wanted[0] else None, weight if wanted[1] else bias
-    pair = (
-        [empty(parameter.shape, parameter.dtype) for _ in range(2)] if parameter and any(wanted[1:]) else []
-    )
+    pair = []
+    if parameter and any(wanted[1:]):
+        pair = [empty(parameter.shape, parameter.dtype) for _ in range(2)]
     row_gradients(grad_x, pair, dims, grad, x, reshape(mean, *shape), reshape(rstd, *shape), weight)
     return grad_x, pair[0] if wanted[1] else None, pair[1] if wanted[2] else None

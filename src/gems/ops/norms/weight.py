@@ -52,11 +52,8 @@ def weight_norm_backward(grad: Array, v: Array, g: Array, norms: Array, dim: int
         grad.shape == v.shape and grad.dtype == v.dtype and norms.numel == g.numel and norms.dtype == field
     )
     require(norms.is_contiguous)
-    grad_v, grad_g, shape = (
-        empty(v.shape, v.dtype),
-        empty(g.shape, g.dtype),
-        reduced_shape(v.shape, dims, True),
-    )
+    grad_v, grad_g = empty(v.shape, v.dtype), empty(g.shape, g.dtype)
+    shape = reduced_shape(v.shape, dims, True)
     along, operands = Reduction(plus, [0], [field], _along_direction), [grad, v, norms.view(*shape)]
     normalize(along, _direction_gradient, grad_v, operands, dims, [grad_g], [g.view(*shape)])
     return grad_v, grad_g

@@ -57,12 +57,8 @@ def spherical_j0(x):
 def _scaled_i(argument, ORDER: tl.constexpr):
     """e^-|x| I(x): the power series up to 20, then the asymptotic one."""
     x = tl.abs(argument).to(tl.float64)
-    near, far, square, inverse = (
-        tl.full(x.shape, 1, tl.float64),
-        tl.full(x.shape, 1, tl.float64),
-        x * x,
-        1 / x,
-    )
+    near, far = tl.full(x.shape, 1, tl.float64), tl.full(x.shape, 1, tl.float64)
+    square, inverse = x * x, 1 / x
     for k in tl.static_range(36 if argument.dtype == tl.float64 else 26, 0, -1):
         near = libdevice.fma(near, square * (0.25 / (k * (k + ORDER))), 1.0)
     for k in tl.static_range(26 if argument.dtype == tl.float64 else 7, 0, -1):

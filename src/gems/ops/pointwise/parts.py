@@ -21,7 +21,7 @@ from ...kernel.pointwise import (
     Operand,
     Rule,
     pointwise,
-)  # fmt: skip
+)
 from ...kernel.registry import call, op
 from .arithmetic import ARITHMETIC, mul
 from .formulas import INF, PI, rounded

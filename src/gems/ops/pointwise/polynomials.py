@@ -19,11 +19,8 @@ def _degree(n):
 @triton.jit
 def _recur(STEP: tl.constexpr, x, linear, n, active):
     """From the polynomials 1 and `linear`. An element that has overflowed to NaN needs no more steps."""
-    before, value, k = (
-        spread(tl.full((), 1, x.dtype), active),
-        spread(linear, active),
-        tl.full((), 1, tl.int64),
-    )
+    before, value = spread(tl.full((), 1, x.dtype), active), spread(linear, active)
+    k = tl.full((), 1, tl.int64)
     is_open = active & (n > 1)
     while anywhere(is_open):
         before, value = value, tl.where(is_open, STEP(x, k.to(x.dtype), value, before), value)

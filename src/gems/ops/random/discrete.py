@@ -47,9 +47,8 @@ def bernoulli(p: Array, *, generator: Generator) -> Array:
 @triton.jit
 def _dropout(u, x, keep, DTYPE: tl.constexpr):
     is_kept = u < keep
-    return x * tl.where(
-        is_kept, libdevice.div_rn(tl.full((), 1, keep.dtype), keep), 0
-    ), is_kept  # A product, so that NaN stays.
+    gain = tl.where(is_kept, libdevice.div_rn(tl.full((), 1, keep.dtype), keep), 0)
+    return x * gain, is_kept  # A product, so that NaN stays.
 
 
 @op("native_dropout", dtypes=FLOATS)

@@ -75,7 +75,6 @@ def vector_norm(
     x: Array, order: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Array:
     require(dtype is None or torch.promote_types(x.dtype, dtype) == dtype)
-    is_magnitude = (
-        order != 0 and x.numel and count_of(x, reduced_dims(dim, x.ndim)) == 1
-    )  # No power overflows.
+    # A single element is not raised to a power, which could overflow.
+    is_magnitude = order != 0 and x.numel and count_of(x, reduced_dims(dim, x.ndim)) == 1
     return norm(x, 1 if is_magnitude else order, dim, keepdim, dtype=dtype)

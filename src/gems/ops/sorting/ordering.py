@@ -71,9 +71,8 @@ def _middle(row_start, values_ptr, positions_ptr, size, turns, SKIPS_NAN: tl.con
     rank = tl.maximum(numbers - 1, 0) // 2
     if not SKIPS_NAN:
         rank = tl.where(numbers < size, numbers, rank)
-    return tl.load(values_ptr + (row_start + rank), active), tl.load(
-        positions_ptr + (row_start + rank), active
-    )
+    at = row_start + rank
+    return tl.load(values_ptr + at, active), tl.load(positions_ptr + at, active)
 
 
 def _medians(rows: Array, skips_nan: bool) -> Ordered:
