@@ -119,6 +119,12 @@ DIFFERENCES = [
         excused=lambda x: x.abs() > 1e6,
     ),
     Difference(
+        "tril.out triu.out",
+        "Stock takes one stride for all batch dimensions of `out`, and writes past its end."
+        " test_a_triangle_into_permuted_batches holds gems to the plain result.",
+        when=lambda case: case.kind == "transposed" and case.call.kwargs["out"].dim() > 3,
+    ),
+    Difference(
         "var_mean std_mean",
         "Beside an infinity stock's running mean is NaN, unless that comes last. gems' is always NaN.",
         {"normalise": _infinite_mean_as_nan},

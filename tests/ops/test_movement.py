@@ -140,3 +140,12 @@ def test_slice_scatter_keeps_the_storage_around_a_view():
         result = torch.slice_scatter(base[2:], make(1, 6), 0, 1)
     assert result.storage_offset() == 12
     assert torch.equal(result.as_strided((3, 6), (6, 1), 0), base[:3])
+
+
+@pytest.mark.parametrize("name", ["tril", "triu"])
+def test_a_triangle_into_permuted_batches(name):
+    x, out = make(3, 4, 5, 6), make(6, 5, 4, 3).permute(3, 2, 1, 0)
+    with gems.use_gems(force=True), gems.record() as calls:
+        getattr(torch, name)(x, 1, out=out)
+    assert calls.handled == {f"{name}.out": 1}
+    assert torch.equal(out, getattr(torch, name)(x, 1))
