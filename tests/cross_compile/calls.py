@@ -33,6 +33,10 @@ def _attention(size, queries=4096):
     return _with_gradients(attend, q, k, v) if queries > 1 else attend(q, k, v)
 
 
+def _layer_norm(x, weight, bias):
+    return F.layer_norm(x, weight.shape, weight, bias)
+
+
 # The largest tiles, which need the most shared memory, and the kernels that only large inputs reach.
 LARGE = {
     "mm": lambda: _with_gradients(torch.mm, _blank(2048, 2048), _blank(2048, 2048)),
@@ -43,6 +47,7 @@ LARGE = {
     "attention, 128": lambda: _attention(128),
     "attention, decoding": lambda: _attention(64, queries=1),
     "softmax": lambda: _blank(256, 32000).softmax(-1),
+    "layer norm": lambda: _with_gradients(_layer_norm, _blank(4096, 8192), _blank(8192), _blank(8192)),
     "sort": lambda: _blank(2, 9001).sort(),
 }
 
