@@ -190,8 +190,11 @@ def test_training_with_a_mask_that_was_made_in_inference_mode():
     inputs = [normal(2, 130, 40) for _ in range(3)]
     with torch.inference_mode():
         mask = torch.ones(130, 130, dtype=torch.bool, device=DEVICE).tril()
-    with gems_attention():
+    with gems_attention() as calls:
         out = sdpa(*inputs, mask)
+        assert not calls.handled["gems.attention"]  # It could not save this mask, so torch takes the call.
+        sdpa(*inputs, mask.clone())
+    assert calls.handled["gems.attention"] == 1
     assert_near_with_gradients(out, reference(*inputs, causal=True), inputs)
 
 
