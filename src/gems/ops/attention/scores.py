@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 
 from ...kernel import libdevice
+from ...kernel.polynomials import short_exp2
 
 LOG2_E = tl.constexpr(1.4426950408889634)
-_ROUNDER = tl.constexpr(1.5 * 2.0**23 + 127)  # Adding it leaves a float's biased exponent in the low bits.
 
 
 @triton.jit
@@ -63,19 +63,7 @@ def banded(scores, positions, columns, n, before, after):
 
 @triton.jit
 def _exp2(x, F: tl.constexpr):
-    """For x up to 127. Leaving out overflow and subnormals saves a CPU a third of the work."""
-    if F.POLYNOMIAL:
-        x = tl.where(x < -127, -127, x)
-        shifted = x + _ROUNDER
-        fraction = x - (shifted - _ROUNDER)
-        series = tl.fma(fraction, 0.0013264727, 0.009671513)
-        series = tl.fma(series, fraction, 0.055507336)
-        series = tl.fma(series, fraction, 0.24022242)
-        series = tl.fma(series, fraction, 0.693147)
-        power = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
-        return tl.fma(series, fraction, 1.0) * power
-    else:
-        return tl.exp2(x)
+    return short_exp2(x) if F.POLYNOMIAL else tl.exp2(x)
 
 
 @triton.jit

@@ -9,6 +9,7 @@ from ...kernel import libdevice
 from ...kernel.array import Array
 from ...kernel.declining import require
 from ...kernel.pointwise import SAME_FLOAT, Expression, pointwise
+from ...kernel.polynomials import polynomial, short_exp2
 from .formulas import ROOT_HALF, logistic
 
 _PEAK_DENSITY = tl.constexpr(1 / math.sqrt(2 * math.pi))
@@ -16,21 +17,11 @@ _PEAK_DENSITY = tl.constexpr(1 / math.sqrt(2 * math.pi))
 _LINEAR = tl.constexpr(2 * math.sqrt(2 / math.pi))
 _CUBIC = tl.constexpr(0.044715 * _LINEAR.value)
 
-# From scripts/fit_gelu.py. 2^f is 1 + f * polynomial(f) for |f| <= 1/2, and the normal distribution's
-# tail beyond |x| is exp(-x²/2) * t * polynomial(t) with t = 1 / (1 + _TAIL_SCALE * |x|).
-_EXP2 = tl.constexpr((0.693146978, 0.24022242, 0.0555073376, 0.0096715206, 0.00132647498))
+# From scripts/fit_polynomials.py. The normal distribution's tail beyond |x| is
+# exp(-x²/2) * t * polynomial(t) with t = 1 / (1 + _TAIL_SCALE * |x|).
 _TAIL = tl.constexpr((0.117809251, 0.0421114924, 0.333932268, -0.330993385, 0.451998711, -0.114858333))
 _TAIL_SCALE = tl.constexpr(0.275)
 _BELL_SCALE = tl.constexpr(-0.5 * math.log2(math.e))
-_ROUNDER = tl.constexpr(1.5 * 2**23 + 127)  # Adding it leaves a biased exponent in a float's low bits.
-
-
-@triton.jit
-def _polynomial(x, COEFFICIENTS: tl.constexpr, COUNT: tl.constexpr):
-    total = tl.full(x.shape, COEFFICIENTS[COUNT - 1], x.dtype)
-    for k in tl.static_range(COUNT - 2, -1, -1):
-        total = libdevice.fma(total, x, COEFFICIENTS[k])
-    return total
 
 
 @tl.core.builtin
@@ -39,28 +30,15 @@ def _is_compiled_for_cpu(_semantic=None):
 
 
 @triton.jit
-def _small_exp2(power):
-    """For `power <= 0`. A GPU has an instruction for it; a CPU saves the care for overflow and subnormals."""
-    if _is_compiled_for_cpu():
-        power = tl.where(power > -127, power, -127)
-        shifted = power + _ROUNDER
-        fraction = power - (shifted - _ROUNDER)
-        scale = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
-        result = libdevice.fma(_polynomial(fraction, _EXP2, 5), fraction, 1.0) * scale
-    else:
-        result = tl.exp2(power)
-    return result
-
-
-@triton.jit
 def _normal(x):
     """The distribution function and exp(-x²/2). In fp32 they share one exponential, which cannot overflow."""
     if x.dtype == tl.float64:
         below, bell = 0.5 + 0.5 * libdevice.erf(x * ROOT_HALF), libdevice.exp(x * x * -0.5)
     else:
-        bell = _small_exp2(x * x * _BELL_SCALE)
+        power = x * x * _BELL_SCALE
+        bell = short_exp2(power) if _is_compiled_for_cpu() else tl.exp2(power)
         t = 1 / libdevice.fma(tl.abs(x), _TAIL_SCALE, 1.0)
-        tail = _polynomial(t, _TAIL, 6) * (t * bell)
+        tail = polynomial(t, _TAIL, 6) * (t * bell)
         below = tl.where(x < 0, tail, 1 - tail)
     return below, bell
 

@@ -1,4 +1,4 @@
-"""Prints the coefficients in `gems/ops/pointwise/gelu.py`, with the greatest error of each fit."""
+"""Prints the coefficients in `kernel/polynomials.py` and `ops/pointwise/gelu.py`, and each fit's error."""
 
 import math
 
