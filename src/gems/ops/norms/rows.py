@@ -18,7 +18,7 @@ from ...kernel.normalization import normalize
 from ...kernel.plan import empty
 from ...kernel.reduction import Reduction, reduce
 from ...kernel.shapes import cdiv, next_power_of_2
-from .standardizing import gradient_sums, input_gradient, standardized, weighted
+from .standardizing import gradient_sums, gradient_terms, input_gradient, weighted
 
 
 @triton.jit
@@ -45,7 +45,7 @@ def _both_gradients(
         weight = None if weight_ptr is None else widen(tl.load(weight_ptr + column, inside))
         addend = None if addend_ptr is None else widen(tl.load(addend_ptr + at, inside))
 
-        term = grad * standardized(mean, rstd, x, None, None)
+        term, _ = gradient_terms(grad, x, mean, rstd, None)
         along_unit = tl.sum(tl.where(inside, weighted(term, weight), 0))
         total = tl.sum(tl.where(inside, weighted(grad, weight), 0))
         of_weight += term

@@ -50,7 +50,7 @@ def standardized(mean, rstd, x, weight, bias):
 
 
 @triton.jit
-def _gradient_terms(grad, x, mean, rstd, weight):
+def gradient_terms(grad, x, mean, rstd, weight):
     grad = weighted(grad, weight)
     return grad * standardized(mean, rstd, x, None, None), grad
 
@@ -60,7 +60,7 @@ def gradient_sums(dtype: torch.dtype) -> Reduction:
 
     Without a weight they are the gradients of the weight and the bias.
     """
-    return Reduction(plus, [0, 0], [opmath(dtype)] * 2, _gradient_terms)
+    return Reduction(plus, [0, 0], [opmath(dtype)] * 2, gradient_terms)
 
 
 @triton.jit
