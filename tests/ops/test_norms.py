@@ -77,6 +77,12 @@ def test_rms_norm_is_one_kernel(dtype):
 
 
 @on_cpu
+@pytest.mark.parametrize("order", [(0, 3, 2, 1), (1, 3, 2, 0), (2, 3, 0, 1)])
+def test_rms_norm_of_permuted_images_that_are_not_channels_last(order):
+    check(F.rms_norm, make(5, 5, 5, 5).permute(order), [5], served="gems.rms_norm")
+
+
+@on_cpu
 def test_rms_norm_keeps_torchs_corners():
     image = make(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     check(F.rms_norm, image, [5], served="mean.dim")

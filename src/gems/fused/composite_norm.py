@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import torch_internals
 from ..kernel.dtypes import FLOATS, HALVES, opmath
+from ..kernel.layouts import looks_channels_last
 from ..kernel.redirects import redirect
 from . import norms
 
@@ -21,11 +22,7 @@ def rms_norm(
     ):
         return None
     # Torch keeps the strides of what looks channels-last.
-    if (
-        x.dtype not in FLOATS
-        or tuple(row_shape) != x.shape[-1:]
-        or (x.ndim > 3 and x.stride(1) <= x.stride(-1))
-    ):
+    if x.dtype not in FLOATS or tuple(row_shape) != x.shape[-1:] or looks_channels_last(x.shape, x.stride()):
         return None
     # The fused op saves `x` for the backward pass. Where torch does not, the caller is free to change it.
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):

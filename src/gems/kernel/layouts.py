@@ -9,16 +9,23 @@ from .declining import require
 from .shapes import Shape, channels_last_order, contiguous_strides, strides_in_order
 
 
+def looks_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the strides are ordered so, dense or not."""
+    if len(shape) not in (4, 5) or strides[1] == 0:
+        return False
+    least = strides[1]
+    for dim in reversed(channels_last_order(len(shape))):
+        is_ambiguous = dim == 0 and least == strides[1]
+        if shape[dim] == 0 or strides[dim] < least or is_ambiguous:
+            return False
+        least = strides[dim] * shape[dim]
+    return True
+
+
 def suggested_format(array: Array) -> torch.memory_format:
-    """torch's `suggest_memory_format`: channels last if the strides are ordered so, dense or not."""
-    if array.ndim not in (4, 5) or array.strides[1] == 0:
+    """torch's `suggest_memory_format`."""
+    if array.ndim not in (4, 5) or not looks_channels_last(array.shape, array.strides):
         return torch.contiguous_format
-    least = array.strides[1]
-    for dim in reversed(channels_last_order(array.ndim)):
-        is_ambiguous = dim == 0 and least == array.strides[1]
-        if array.shape[dim] == 0 or array.strides[dim] < least or is_ambiguous:
-            return torch.contiguous_format
-        least = array.strides[dim] * array.shape[dim]
     return torch.channels_last if array.ndim == 4 else torch.channels_last_3d
 
 
