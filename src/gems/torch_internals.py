@@ -96,6 +96,14 @@ def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
     return overload._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def has_tangent(value: Any) -> bool:
+    """Whether it is a dual tensor of forward-mode AD."""
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
+        return False
+    return forward_ad.unpack_dual(value).tangent is not None
+
+
 def is_transforming_values() -> bool:
     """Whether forward-mode AD or a functorch transform is at work: a custom op has no rules for them."""
     return torch.autograd.forward_ad._current_level >= 0 or _C._are_functorch_transforms_active()

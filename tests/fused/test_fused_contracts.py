@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -47,6 +48,7 @@ ARGUMENTS = {
     "write_paged_cache": lambda: (make(3, 3, 16), make(3, 3, 16), cache(), cache(), labels().int()),
 }
 WITHOUT_GRADIENTS = ("sample_tokens", "adamw_step", "write_paged_cache")
+WITH_GRADIENTS = [name for name in ARGUMENTS if name not in WITHOUT_GRADIENTS]
 
 
 def arguments_of(name):
@@ -151,6 +153,33 @@ def test_a_second_derivative_is_refused(name):
     assert calls.handled[f"gems.{name}"] == 1
     with pytest.raises(NotImplementedError, match=r"no second derivative|backward cannot be differentiated"):
         torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
+
+
+@pytest.mark.parametrize("name", WITH_GRADIENTS)
+def test_forward_mode_is_refused(name):
+    first, *others = ARGUMENTS[name]()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: getattr(fused, name)(x, *others), (first,), (first,))
+
+
+@pytest.mark.parametrize("name", WITH_GRADIENTS)
+def test_a_dual_gradient_is_refused_or_keeps_its_tangent(name):
+    arguments = arguments_of(name)
+    for source in (each for each in arguments if getattr(each, "requires_grad", False)):
+        alone = [
+            each.detach() if torch.is_tensor(each) and each is not source else each for each in arguments
+        ]
+        with gems.record() as calls:
+            outputs = [each for each in tree_leaves(getattr(fused, name)(*alone)) if each.requires_grad]
+        assert calls.handled[f"gems.{name}"] == 1
+        with forward_ad.dual_level():
+            grads = [forward_ad.make_dual(grad, 2 * grad) for grad in map(torch.rand_like, outputs)]
+            try:
+                primal, tangent = forward_ad.unpack_dual(*torch.autograd.grad(outputs, source, grads))
+            except NotImplementedError as error:
+                assert "forward-mode" in str(error)
+            else:
+                torch.testing.assert_close(tangent, 2 * primal)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import gems
@@ -165,6 +166,20 @@ def test_a_learned_mask_odd_strides_and_a_second_derivative():
     arguments = q[..., ::2], k[..., :40], v, mask
     for pair in zip(curvature(out), curvature(reference(*arguments)), strict=True):
         assert_near(*pair)
+
+
+def test_a_dual_gradient_keeps_its_tangent():
+    q, grads = normal(2, 5, 8, dtype=torch.float64), normal(2, 2, 5, 8, dtype=torch.float64).detach()
+
+    def dual_gradient():
+        out = sdpa(q, q, q)
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(*torch.autograd.grad(out, q, forward_ad.make_dual(*grads)))
+
+    expected = dual_gradient()
+    with gems_attention() as calls:
+        torch.testing.assert_close(dual_gradient(), expected)
+    assert calls.handled["gems.attention"] == 1
 
 
 def test_dropout_has_gems_backward_even_after_gems_is_disabled():

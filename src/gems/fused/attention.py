@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import torch_internals
 from ..kernel.array import Array
 from ..kernel.declining import require
 from ..kernel.dtypes import opmath
@@ -13,7 +14,7 @@ from ..ops.attention.backward import backward
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention, empty_by_position, packed
 from .attention_unfused import differentiable_gradients
-from .declare import autocast, custom_op
+from .declare import autocast, custom_op, refuse_tangents
 
 _TENSORS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, Tensor? q_starts, Tensor? k_starts"
 _OPTIONS = (
@@ -37,6 +38,7 @@ def attention(
     With `q_starts`, tensors are (rows, heads, head size), and sequence s has the rows from `q_starts[s]` to
     `q_starts[s + 1]`. `max_q` and `max_k` bound the lengths, which saves idle programs.
     """
+    refuse_tangents(q, k, v, mask)
     q, k, v = autocast(q, k, v)
     seed = _new_seed(q.device) if dropout else None
     if q_starts is not None:
@@ -129,8 +131,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(ctx: Any, grad: Tensor, unused: Tensor | None) -> tuple[Tensor | None, ...]:
     out, logsumexp, *tensors = ctx.saved_tensors
-    if torch.is_grad_enabled():
-        gradients = differentiable_gradients(grad, *tensors, *ctx.options)
+    if (keeps_graph := torch.is_grad_enabled()) or torch_internals.has_tangent(grad):
+        with torch.enable_grad():
+            gradients = differentiable_gradients(keeps_graph, grad, *tensors, *ctx.options)
     else:
         mask, of_mask = tensors[3], ctx.needs_input_grad[3]
         *gradients, dmask = _attention_backward(grad, out, logsumexp, of_mask, *tensors, *ctx.options)

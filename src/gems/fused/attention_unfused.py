@@ -1,4 +1,4 @@
-"""Attention's gradients in torch's own ops, for `create_graph=True`. This holds the score matrix."""
+"""Attention's gradients in torch's own ops, for a second derivative. This holds the score matrix."""
 
 import math
 
@@ -10,9 +10,10 @@ from ..ops.attention.problem import LARGEST_HEAD
 
 
 def differentiable_gradients(
-    grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None,
-    q_starts: Tensor | None, k_starts: Tensor | None, max_q: int, max_k: int, scale: float | None,
-    dropout: float, before: int | None, after: int | None, align_end: bool, softcap: float | None,
+    keeps_graph: bool, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None,
+    seed: Tensor | None, q_starts: Tensor | None, k_starts: Tensor | None, max_q: int, max_k: int,
+    scale: float | None, dropout: float, before: int | None, after: int | None, align_end: bool,
+    softcap: float | None,
 ) -> list[Tensor | None]:  # fmt: skip
     if q_starts is not None:
         raise NotImplementedError("gems.fused.attention has no second derivative for packed sequences")
@@ -40,7 +41,7 @@ def differentiable_gradients(
         weights = weights * dropout_gains(weights, dropout, seed)
 
     wanted = [each for each in inputs if each is not None and each.requires_grad]
-    found = iter(torch.autograd.grad((weights @ v).to(grad.dtype), wanted, grad, create_graph=True))
+    found = iter(torch.autograd.grad((weights @ v).to(grad.dtype), wanted, grad, create_graph=keeps_graph))
     return [next(found) if each is not None and each.requires_grad else None for each in inputs]
 
 

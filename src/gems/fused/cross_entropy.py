@@ -10,7 +10,7 @@ from ..kernel.declining import require
 from ..kernel.dtypes import opmath
 from ..kernel.plan import empty
 from . import likelihood
-from .declare import custom_op, require_floats, with_shortcut, without_gradients
+from .declare import custom_op, refuse_tangents, require_floats, with_shortcut, without_gradients
 
 
 def cross_entropy(
@@ -64,6 +64,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 
 def _gradients(ctx: Any, grad: Tensor, *unused: Any) -> tuple[Tensor | None, ...]:
+    refuse_tangents(grad)
     *saved, count = ctx.saved_tensors
     return _backward(*saved, grad, count, ctx.ignored), None, None, None
 

@@ -53,6 +53,7 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or torch_internals.is_watching_ops():
+            refuse_tangents(*arguments)
             return overload(*arguments)
         has_gradients = torch.is_grad_enabled()
         for position in tensors:
@@ -65,6 +66,12 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
         return entry(*arguments) if entry else overload(*arguments)
 
     return call
+
+
+def refuse_tangents(*values: Any) -> None:
+    """Torch would drop them without a word."""
+    if not torch.compiler.is_compiling() and any(map(torch_internals.has_tangent, values)):
+        raise NotImplementedError("gems.fused does not support forward-mode AD")
 
 
 def autocast(first: torch.Tensor, *others: Any) -> tuple[Any, ...]:

@@ -23,6 +23,7 @@ from ..ops.blas.matmul import dot_precision
 from .declare import (
     autocast,
     custom_op,
+    refuse_tangents,
     require_floats,
     require_indices,
     require_shape,
@@ -152,6 +153,7 @@ def _weight_gradient(x: Array, grad: Array, ends: Array) -> Array:
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    refuse_tangents(grad)
     (x, weights, ends), (of_x, of_weights, _) = ctx.saved_tensors, ctx.needs_input_grad
     return (
         _call(grad, weights.mT, ends) if of_x else None,

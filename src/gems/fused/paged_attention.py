@@ -10,7 +10,7 @@ from ..kernel.declining import require
 from ..kernel.plan import empty
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention
-from .declare import custom_op
+from .declare import custom_op, refuse_tangents
 
 
 def paged_attention(
@@ -23,6 +23,7 @@ def paged_attention(
     (blocks, block size, key heads, head size). Sequence s has `context_lengths[s]` tokens, in the blocks
     `block_tables[s]`. A token sees itself and `window` tokens before it, or all of them.
     """
+    refuse_tangents(q, key_cache, value_cache)
     return _paged_attention(q, key_cache, value_cache, block_tables, context_lengths, scale, window, softcap)
 
 
