@@ -66,8 +66,14 @@ def dispatch_key_for(device_type: str) -> str:
     return _C._dispatch_key_for_device(device_type)
 
 
+@cache
 def key_set(key: str) -> Any:
-    return _C.DispatchKeySet(DispatchKey.__members__[key])
+    return _C.DispatchKeySet(getattr(DispatchKey, key))
+
+
+def kernel_of(overload: Overload, key: str) -> Any:
+    """The one in force. Given a key's name, torch would first build a table of all keys."""
+    return torch.library.get_kernel(overload, getattr(DispatchKey, key))
 
 
 def has_kernel(overload: Overload, key: str) -> bool:

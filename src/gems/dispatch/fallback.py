@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-import torch
-
 from .. import torch_internals
 from ..kernel.planning import NUMBERS
 from ..kernel.registry import Operator
@@ -17,12 +15,11 @@ def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
     """Must be made before gems' own kernel is registered."""
     if not torch_internals.runs_on(operator.overload, dispatch_key):
         return partial(_refuse, operator.name, dispatch_key)
-    stock = torch.library.get_kernel(operator.overload, dispatch_key)
+    stock = torch_internals.kernel_of(operator.overload, dispatch_key)
     # No key lies below a device's. Having torch pass the set would add a tenth to the time of every call.
     keyset = torch_internals.key_set(dispatch_key)
-    keywords = [argument.name for argument in operator.arguments if argument.kwarg_only]
+    keywords, tensors = operator.keywords, operator.tensor_positions
     positional = len(operator.arguments) - len(keywords)
-    tensors = [k for k, each in enumerate(operator.arguments) if torch_internals.type_of(each) == "Tensor"]
 
     def fall_back(reason: str, *values: Any) -> Any:
         named = dict(zip(keywords, values[positional:], strict=True)) if keywords else {}

@@ -130,7 +130,7 @@ def _register(registration: _Registration) -> None:
 def _retire(registration: _Registration) -> None:
     """Another thread may be in the kernel, waiting for the GIL, and torch would free it under that thread."""
     backend, name, _ = registration
-    _retired.append(torch.library.get_kernel(operators_of(backend)[name].overload, backend.dispatch_key))
+    _retired.append(torch_internals.kernel_of(operators_of(backend)[name].overload, backend.dispatch_key))
     torch_internals.unregister(_registered.pop(registration))
 
 

@@ -44,6 +44,14 @@ class Operator:
         return arguments_of(self.overload)
 
     @cached_property
+    def keywords(self) -> list[str]:
+        return [each.name for each in self.arguments if each.kwarg_only]
+
+    @cached_property
+    def tensor_positions(self) -> list[int]:
+        return [position for position, each in enumerate(self.arguments) if type_of(each) == "Tensor"]
+
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         return {each.name: _default_of(each) for each in self.arguments if each.has_default_value()}
 
