@@ -4,6 +4,9 @@ MODE ?= default
 DEMO := .venv-demo
 TEST := .venv-test
 
+# pip compiles nothing here, so without cached bytecode each import of torch would take three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint benchmark clean
 
 demo: $(DEMO)/ready

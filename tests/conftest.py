@@ -1,5 +1,7 @@
 """`--mode quick` runs the tests marked quick, `--mode full` adds those marked full."""
 
+import gc
+
 import pytest
 
 DTYPE_NAMES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool")
@@ -28,6 +30,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # At Python's own threshold, walking torch's objects again and again takes a seventh of the suite's time.
+    gc.set_threshold(50_000)
     config.addinivalue_line("markers", "quick: part of --mode=quick")
     config.addinivalue_line("markers", "full: runs only with --mode=full")
 
