@@ -31,6 +31,10 @@ def qkv(make, batch, heads, length, size):
     return [make(batch, heads, length, size) for _ in "qkv"]
 
 
+def one_query(make, batch, heads, length, size):
+    return [make(batch, heads, 1, size), *qkv(make, batch, heads, length, size)[1:]]
+
+
 def trained(make, batch, heads, length, size):
     shape = batch, heads, length, size
     return [*(tensor.requires_grad_() for tensor in qkv(make, *shape)), make(*shape)]
@@ -47,6 +51,7 @@ CASES = [
     Attention("attention", causal, qkv, HEADS, at_least(1.2, 0.8), flops(1)),
     Attention("attention_full", full, qkv, HEADS, at_least(1.2, None), flops(2)),
     Attention("attention_train", and_backward(causal), trained, HEADS, at_least(1.2, 0.8), flops(3.5)),
+    Attention("attention_one_query", full, one_query, HEADS, at_least(None, None), quick=False),
     Attention("attention_flash", flash, qkv, GPU_ONLY, at_least(None, 1.0), flops(1)),
     Attention(
         "attention_flash_train", and_backward(flash), trained, GPU_ONLY, at_least(None, 1.0), flops(3.5)

@@ -46,6 +46,7 @@ def log_softmax_backward(gradient, y):
 
 CASES = [
     Case("softmax", lambda x: x.softmax(-1), one, ROWS, FASTER),
+    Case("softmax_axis0", lambda x: x.softmax(0), one, ROWS, at_least(None), quick=False),
     Case("softmax_backward", softmax_backward, after(torch.softmax), ROWS, FASTER),
     Case("log_softmax", lambda x: x.log_softmax(-1), one, ROWS, FASTER),
     Case("log_softmax_backward", log_softmax_backward, after(torch.log_softmax), ROWS, FASTER),
