@@ -41,6 +41,7 @@ def _layer_norm(x, weight, bias):
 LARGE = {
     "mm": lambda: _with_gradients(torch.mm, _blank(2048, 2048), _blank(2048, 2048)),
     "mm in fp32": lambda: torch.mm(*[_blank(2048, 2048, dtype=torch.float32)] * 2),
+    "linear in fp32": lambda: F.linear(*(_blank(rows, 2048, dtype=torch.float32) for rows in (64, 2048))),
     "conv2d": lambda: _with_gradients(F.conv2d, _blank(16, 128, 30, 30), _blank(128, 128, 3, 3)),
     "depthwise": lambda: F.conv2d(_blank(2, 64, 9, 9), _blank(64, 1, 3, 3), groups=64),
     "attention, 64": lambda: _attention(64),

@@ -6,6 +6,7 @@ import torch
 import triton
 
 from ...kernel.array import Array
+from ...kernel.copying import contiguous
 from ...kernel.dtypes import FLOATS, opmath
 from ...kernel.elementwise import elementwise
 from ...kernel.launch import launch, tiles
@@ -54,6 +55,8 @@ def _multiply(
         a, b, m, n = b.transpose(), a.transpose(), n, m
         config = _config(a, b, precision)
         config.pop("transposed", None)
+    if config.pop("repacked", False) and _is_along_k(b):
+        b = _with_contiguous_rows(b)
 
     programs, min_depth = config.pop("programs"), config.pop("min_depth")
     bands = config.pop("BANDS", 1)
@@ -86,6 +89,11 @@ def _multiply(
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)
+
+
+def _with_contiguous_rows(matrices: Array) -> Array:
+    distinct = matrices if matrices.strides[0] else matrices.narrow(0, 0, 1)
+    return contiguous(distinct).expand(matrices.shape)
 
 
 def _can_describe(matrices: Array) -> bool:
