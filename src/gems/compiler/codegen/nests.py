@@ -10,11 +10,11 @@ from .reductions import AcrossRows, AlongRow
 from .rows import Row
 from .vectors import OpenEvaluator, VectorEvaluator
 
-_LIGHT, _HEAVY = 12, 80
+_LIGHT, _HEAVY = 80, 300
 
 
 def vector_width(context: Context, ops: set[Op]) -> int:
-    """Several registers at a time hide latency, as long as the body is small enough to fit them."""
+    """Several registers at a time hide latency, even where some spill. A long body compiles too slowly."""
     costs, lanes = context.storage.costs, context.target.lanes
     if any(op.name == "gather" or (op.name in ("load", "store") and costs.is_scattered(op)) for op in ops):
         return lanes
