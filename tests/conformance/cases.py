@@ -12,6 +12,7 @@ import gems
 from . import corpus, variants
 from .calls import DTYPES, Call, overload, short, stem
 from .capture import spread
+from .cuda_differences import with_agreeing_statistics
 from .derive import derive, is_foreach, is_inplace, kinship, source_stems
 from .differences import is_fatal_to_stock
 from .outcome import run
@@ -134,7 +135,7 @@ def _differentiable(call, dtype):
 def _calls(op, dtype, effort):
     written = [call for name in source_stems(op.__name__) for call in written_calls(name, dtype)]
     written = spread([call for call in written if derive(call, op)], effort.written)
-    sources = _sources(op, dtype, effort.captured)
+    sources = [with_agreeing_statistics(each) for each in _sources(op, dtype, effort.captured)]
     for kind, group in (("opinfo", sources), ("written", written)):
         for source in group:
             yield kind, derive(source, op), None

@@ -57,6 +57,16 @@ CUDA_DIFFERENCES = [
         when=lambda case: case.kind == "transposed",
     ),
     Difference(
+        "native_batch_norm.out _native_batch_norm_legit.out _native_batch_norm_legit.no_stats_out",
+        "In training stock fails an internal assertion on saved statistics with gaps; gems fills them.",
+        when=lambda case: case.kind == "stepped-out" and case.call.kwargs["training"],
+    ),
+    Difference(
+        "native_group_norm_backward",
+        "Stock takes a view that a channels-last gradient does not allow, and raises.",
+        when=lambda case: case.kind == "first-permuted",
+    ),
+    Difference(
         "_foreach_pow.ScalarAndTensor",
         "Stock's results are contiguous or like the exponents, depending on whether its fast path applies.",
         {"strides": False},
@@ -80,3 +90,16 @@ def without_endless_degrees(call):
     if "polynomial" not in call.name or not isinstance(n, torch.Tensor) or n.is_cpu:
         return call
     return call.given(n=n.masked_fill(n.double() > 1e6, 1))
+
+
+def with_agreeing_statistics(call):
+    """In eval mode stock's gradient reads the saved or the running variance, depending on the layout.
+
+    A sample that was captured in another dtype has the two differ by its rounding.
+    """
+    if call.name != "native_batch_norm_backward.default" or call.kwargs["train"]:
+        return call
+    saved, variance = call.kwargs["save_invstd"], call.kwargs["running_var"]
+    if saved is None or not saved.numel() or variance is None:
+        return call
+    return call.given(save_invstd=(variance.to(saved.dtype) + call.kwargs["eps"]).rsqrt())
