@@ -1,4 +1,4 @@
-"""Prints the coefficients in `kernel/polynomials.py` and `ops/pointwise/gelu.py`, and each fit's error."""
+"""Prints the coefficients in `language/polynomials.py` and `ops/pointwise/gelu.py`, and each fit's error."""
 
 import math
 

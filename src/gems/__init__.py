@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import requirements as _requirements  # noqa: F401  First, so that nothing fails less clearly.
 from .backends.vendor import Vendor
-from .compiler.frontend.install import install as _install_cpu_back_end
+from .interop.triton_backend.install import install as _install_cpu_back_end
 from .warning import KernelWarning
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .debug.verify import verify
     from .dispatch.recording import record
     from .dispatch.switch import disable, enable, registered_ops, use_gems
-    from .kernel import libdevice
+    from .language import libdevice
     from .patching import patch
     from .tools.coverage import measure as coverage
     from .tools.tune.user_kernels import tunable
@@ -48,7 +48,7 @@ _HOMES = {
     **{name: f"dispatch.switch:{name}" for name in ("disable", "enable", "registered_ops", "use_gems")},
     **{name: f"{name}:" for name in ("debug", "fused", "plugin")},
     "coverage": "tools.coverage:measure",
-    "libdevice": "kernel.libdevice:",
+    "libdevice": "language.libdevice:",
     "patch": "patching:patch",
     "record": "dispatch.recording:record",
     "tunable": "tools.tune.user_kernels:tunable",

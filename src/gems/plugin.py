@@ -2,12 +2,12 @@
 
 from .backends.backend import GPU_TABLES, Backend
 from .backends.cpu import CPU
-from .kernel.array import Array
-from .kernel.declining import decline, require
-from .kernel.launch import launch, tiles
-from .kernel.plan import empty
-from .kernel.pointwise import TO_FLOAT, Rule, pointwise
-from .kernel.registry import call, op
+from .dispatch.pointwise import TO_FLOAT, Rule, pointwise
+from .dispatch.registry import call, op
+from .meta.array import Array
+from .meta.declining import decline, require
+from .plan.builder import empty
+from .plan.launch import launch, tiles
 
 __all__ = [
     "CPU",

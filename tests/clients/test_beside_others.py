@@ -11,8 +11,8 @@ import triton
 from triton.backends import Backend, backends
 from triton.runtime import JITFunction, driver
 
-from gems.compiler.frontend import install, routing
-from gems.compiler.frontend.driver import CPUDriver
+from gems.interop.triton_backend import install, routing
+from gems.interop.triton_backend.driver import CPUDriver
 
 from .kernels import add, covering, tuned_add
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import gems  # noqa: F401
-from gems.compiler.frontend.launcher import CPULauncher
+from gems.interop.triton_backend.launcher import CPULauncher
 
 OPTIONS = {"cpu_backend": "triton"}
 
@@ -69,7 +69,7 @@ def test_compile_workers_find_the_back_end(launches, monkeypatch):
     with config.patch(compile_threads=2):
         try:
             async_compile.AsyncCompile.wait_pool_ready()
-            monkeypatch.setattr("gems.compiler.frontend.compiler.simplify", compile_here)
+            monkeypatch.setattr("gems.interop.triton_backend.compiler.simplify", compile_here)
             torch.testing.assert_close(torch.compile(function, options=OPTIONS)(x), function(x))
         finally:
             async_compile.shutdown_compile_workers()

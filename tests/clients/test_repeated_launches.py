@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from triton import knobs
 
-from gems.compiler.errors import KernelAssertionError
-from gems.compiler.frontend.launcher import CPULauncher
+from gems.interop.triton_backend.launcher import CPULauncher
+from gems.runtime.errors import KernelAssertionError
 
 from .kernels import add
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
-from gems.compiler import llvm
+from gems.compiler.loading import Kernel
 from gems.compiler.pipeline import Lowering
-from gems.compiler.runtime import Kernel
-from gems.compiler.target import NAMED_TARGETS
+from gems.runtime import llvm
+from gems.runtime.target import NAMED_TARGETS
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 

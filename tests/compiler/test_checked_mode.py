@@ -9,8 +9,8 @@ import triton.language as tl
 from triton.compiler import ASTSource
 
 from gems.compiler.checking import launch
-from gems.compiler.errors import KernelAssertionError, KernelBoundsError, KernelRaceError
-from gems.compiler.frontend.direct import compile_kernel
+from gems.interop.triton_backend.direct import compile_kernel
+from gems.runtime.errors import KernelAssertionError, KernelBoundsError, KernelRaceError
 
 from .fuzz.trial import try_seed
 from .sources import assert_equal, jit, normal

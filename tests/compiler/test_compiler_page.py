@@ -7,8 +7,8 @@ import pytest
 import torch
 import triton
 
-from gems.compiler import llvm
-from gems.compiler.errors import CompileError
+from gems.runtime import llvm
+from gems.runtime.errors import CompileError
 
 from . import targets
 from .sources import assert_equal, check, jit, normal

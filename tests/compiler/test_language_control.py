@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gems.compiler.errors import CompileError, KernelAssertionError
+from gems.runtime.errors import CompileError, KernelAssertionError
 
 from .sources import assert_equal, small_integers
 

@@ -10,8 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gems.compiler import llvm
-from gems.compiler.target import NAMED_TARGETS
+from gems.runtime import llvm
+from gems.runtime.target import NAMED_TARGETS
 
 from . import targets
 from .fuzz.trial import try_seed

@@ -8,9 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from gems.compiler.errors import CompileError
 from gems.compiler.passes.structure import structure
 from gems.compiler.reader import read
+from gems.runtime.errors import CompileError
 
 JUNK = [
     '"',

@@ -9,7 +9,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from gems.kernel import dtypes, registry
+from gems.dispatch import registry
+from gems.meta import dtypes
 
 from .calls import stem
 

@@ -2,7 +2,7 @@
 
 from gems.backends.selection import selected_backend
 from gems.dispatch.catalogue import operators_of
-from gems.torch_internals import runs_on
+from gems.interop.torch_internals import runs_on
 
 
 def operators():

@@ -17,8 +17,8 @@ from triton.runtime.jit import JITFunction
 import gems
 from gems.backends.cpu.launcher import NativeLauncher
 from gems.backends.launching import leaves
-from gems.kernel.entry import forget_plans
-from gems.kernel.planning import Planning
+from gems.dispatch.entry import forget_plans
+from gems.dispatch.planning import Planning
 
 from ..emulation import GPUS, compile_for, install
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import gems
-from gems.kernel import entry, plan
+from gems.dispatch import entry
+from gems.plan import builder
 from tests.support import DEVICE, check, check_raises, make
 
 pytestmark = pytest.mark.quick
@@ -112,7 +113,7 @@ def no_compiler(monkeypatch):
     def fail(*arguments):
         raise RuntimeError("no compiler today")
 
-    monkeypatch.setattr(plan.launcher_of(gems.backends.selection.selected_backend()), "statement", fail)
+    monkeypatch.setattr(builder.launcher_of(gems.backends.selection.selected_backend()), "statement", fail)
     monkeypatch.setattr(entry, "_warned", set())
     entry.forget_plans()
     yield

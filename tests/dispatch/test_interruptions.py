@@ -10,9 +10,10 @@ import triton
 
 import gems
 from gems.backends.cpu import CPU
-from gems.compiler import llvm, passes
-from gems.dispatch import switch
-from gems.kernel import entry, plan
+from gems.compiler import passes
+from gems.dispatch import entry, switch
+from gems.plan import builder
+from gems.runtime import llvm
 from tests.clients.kernels import add
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
@@ -26,7 +27,7 @@ def calls():
 
 def while_compiling(monkeypatch, function):
     """Has the next plan call `function` from inside the launcher."""
-    launcher = plan.launcher_of(CPU)
+    launcher = builder.launcher_of(CPU)
 
     def statement(*arguments):
         monkeypatch.undo()

@@ -10,7 +10,7 @@ import torch
 from gems.backends import defaults, tiles
 from gems.backends.cpu import CPU
 from gems.dispatch.catalogue import operators_of
-from gems.kernel.entry import make_entry
+from gems.dispatch.entry import make_entry
 from gems.userfiles import FileError
 
 pytestmark = pytest.mark.quick

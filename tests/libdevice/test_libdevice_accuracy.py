@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 from triton.language.extra import libdevice
 
-from gems.compiler.frontend.libdevice import cpu
+from gems.interop.triton_backend import libdevice as cpu
 
 from .harness import FLOATS, assert_identical, run
 from .manual import CPU_PART, ULP_BOUNDS, names_in

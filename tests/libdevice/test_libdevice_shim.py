@@ -10,10 +10,10 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gems.compiler.frontend.compiler import CPUBackend
-from gems.compiler.frontend.install import has_fork
-from gems.compiler.frontend.libdevice import cpu
-from gems.kernel import libdevice
+from gems.interop.triton_backend import libdevice as cpu
+from gems.interop.triton_backend.compiler import CPUBackend
+from gems.interop.triton_backend.install import has_fork
+from gems.language import libdevice
 
 from . import exact
 from .harness import FLOATS, assert_identical, make_kernel, run

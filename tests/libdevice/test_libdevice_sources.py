@@ -12,9 +12,10 @@ import triton.language as tl
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
-from gems.compiler import llvm, runtime, sleef
-from gems.compiler.frontend.direct import make_ttir
+from gems.compiler import loading, sleef
 from gems.compiler.pipeline import Lowering
+from gems.interop.triton_backend.direct import make_ttir
+from gems.runtime import libraries, llvm, threads
 
 from .harness import run
 
@@ -29,7 +30,7 @@ def run_tangent():
     """Past the caches, which assume one source for the life of a process. Returns the symbols called."""
     binary = Lowering(make_ttir(ASTSource(tangent, {"x_ptr": "*fp32"})), llvm.host_target()).binary()
     x = torch.linspace(-2, 2, 16)
-    runtime.Kernel(binary).launch((1, 1, 1), [x.data_ptr()])
+    loading.Kernel(binary).launch((1, 1, 1), [x.data_ptr()])
     np.testing.assert_allclose(x, torch.linspace(-2, 2, 16), rtol=1e-6)
     return binary.imports
 
@@ -37,9 +38,9 @@ def run_tangent():
 @pytest.fixture
 def hide_torchs_sleef(monkeypatch):
     """Returns the library that it hides."""
-    runtime.entry_point()  # The threads still come from torch.
-    path = sleef.torch_library_path()
-    monkeypatch.setattr(sleef, "torch_library_path", lambda: None)
+    threads.entry_point()  # The threads still come from torch.
+    path = libraries.torch_library_path()
+    monkeypatch.setattr(libraries, "torch_library_path", lambda: None)
     sleef.source.cache_clear()
     yield path
     sleef.source.cache_clear()

@@ -13,7 +13,7 @@ import gems
 from gems.backends import tiles
 from gems.backends.selection import selected_backend
 from gems.dispatch.catalogue import operators_of
-from gems.kernel.entry import forget_plans
+from gems.dispatch.entry import forget_plans
 
 from ..attention_reference import assert_near, assert_near_with_gradients, normal, qkv, reference
 from ..support import DEVICE, check, check_raises, make

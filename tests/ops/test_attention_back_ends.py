@@ -10,8 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import gems
 import gems.ops
 from gems.backends.selection import selected_backend
-from gems.kernel.entry import make_entry
-from gems.kernel.registry import operators
+from gems.dispatch.entry import make_entry
+from gems.dispatch.registry import operators
 
 from ..attention_reference import assert_near, normal, packed_reference, qkv, reference, scores_of
 from ..support import DEVICE, tensor

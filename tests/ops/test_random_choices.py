@@ -8,9 +8,8 @@ import torch
 from scipy import stats
 
 from gems.backends.selection import selected_backend
-from gems.dispatch import switch
+from gems.dispatch import registry, switch
 from gems.dispatch.catalogue import operators_of
-from gems.kernel import registry
 from tests.support import DEVICE, check_raises, make, tensor
 
 from .test_random import UNLIKELY, drawn

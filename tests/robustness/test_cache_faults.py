@@ -7,10 +7,11 @@ import stat
 import pytest
 
 from gems.backends.cpu import CPU
-from gems.compiler import cache, libraries, llvm, pipeline, sleef
-from gems.compiler.target import Target
-from gems.kernel.entry import forget_plans
-from gems.kernel.plan import launcher_of
+from gems.compiler import pipeline, sleef
+from gems.dispatch.entry import forget_plans
+from gems.plan.builder import launcher_of
+from gems.runtime import cache, libraries, llvm
+from gems.runtime.target import Target
 
 from .programs import served_product
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import gems
-from gems.torch_internals import keep_busy
+from gems.interop.torch_internals import keep_busy
 from tests.support import DEVICE, FLOATS, check, make
 
 pytestmark = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")

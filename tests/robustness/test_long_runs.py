@@ -8,8 +8,8 @@ import torch
 
 import gems
 from gems.backends.cpu import CPU
-from gems.kernel import entry
-from gems.kernel.plan import launcher_of
+from gems.dispatch import entry
+from gems.plan.builder import launcher_of
 
 
 def resident_bytes():

@@ -9,7 +9,8 @@ import pytest
 import gems
 
 PACKAGE = Path(gems.__file__).parent
-TRITON_HOMES = ("compiler/frontend/", "backends/launching.py")
+TORCH_HOME = "interop/torch_internals.py"
+TRITON_HOMES = ("interop/", "backends/launching.py")
 NAMED_TUPLE_METHODS = {"_asdict", "_replace", "_fields", "_make"}
 
 pytestmark = pytest.mark.quick
@@ -41,13 +42,11 @@ def sources():
 
 def test_private_names_stay_at_home(sources):
     uses = [(file, use) for file, source in sources.items() for use in private_uses(source)]
-    assert {("torch_internals.py", "overload._schema"), ("torch_internals.py", "torch.utils._pytree")} < {
-        *uses
-    }
+    assert {(TORCH_HOME, "overload._schema"), (TORCH_HOME, "torch.utils._pytree")} < {*uses}
     assert [
         (file, use)
         for file, use in uses
-        if file != "torch_internals.py"
+        if file != TORCH_HOME
         and not use.startswith(("aten.", "torch.ops."))  # Some ops' names start with an underscore.
         and (use.startswith("torch.") or not file.startswith(TRITON_HOMES))
     ] == []
@@ -59,4 +58,4 @@ def test_one_module_compiles_with_llvmlite(sources):
         for file, source in sources.items()
         if "llvmlite" in source and any(name.startswith("llvmlite") for name in imports(ast.parse(source)))
     }
-    assert users == {"compiler/llvm.py"}
+    assert users == {"runtime/llvm.py"}

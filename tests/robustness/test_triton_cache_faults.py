@@ -9,8 +9,9 @@ import triton
 import gems
 from gems.backends.cpu import CPU
 from gems.backends.launching import CompiledLauncher
-from gems.compiler.frontend import install, triton_cache
-from gems.kernel import entry, plan
+from gems.dispatch import entry
+from gems.interop.triton_backend import install, triton_cache
+from gems.plan import builder
 from tests.clients.kernels import add
 
 pytestmark = pytest.mark.skipif(install.has_fork(), reason="the triton-cpu fork has its own binaries")
@@ -60,7 +61,7 @@ def test_a_users_kernel_is_compiled_again_once(folder, damage):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="Triton's active driver is the GPU's here")
 def test_so_is_an_op_on_any_device(folder, monkeypatch):
     def op():
-        monkeypatch.setattr(plan.launcher_of(CPU), "statement", CompiledLauncher().statement)
+        monkeypatch.setattr(builder.launcher_of(CPU), "statement", CompiledLauncher().statement)
         entry.forget_plans()
         with gems.use_gems(only="add", force=True), gems.record() as calls:
             result = x + x

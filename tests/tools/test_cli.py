@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gems.compiler import cache
+from gems.runtime import cache
 from gems.tools.cli import COMMANDS
 
 

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from gems.kernel.entry import forget_plans
+from gems.dispatch.entry import forget_plans
 from gems.ops.attention.problem import Attention
 from gems.tools import debug_attention
 from gems.tools.cli import main

@@ -8,7 +8,7 @@ import torch
 import gems
 from gems.backends import tiles, tuned
 from gems.backends.selection import selected_backend
-from gems.kernel.entry import forget_plans
+from gems.dispatch.entry import forget_plans
 from gems.tools.tune import workloads
 from gems.tools.tune.rig import Lookup, Rig
 from gems.tools.tune.search import Search

@@ -1,1 +1,4 @@
-"""Vendors: what each can do, how it is found, and how its kernels are tiled and launched."""
+"""Vendors as data: descriptions, tile tables, default rules, launchers and a few overrides.
+
+It imports `interop` and what is below. Overrides are the exception: they are ops.
+"""

@@ -53,9 +53,9 @@ def _builtins_digest() -> str:
     """Triton's key for a kernel leaves out the functions written in plain Python that it calls."""
     package = Path(__file__).parents[1]
     paths = [
-        package / "kernel/libdevice.py",
-        package / "kernel/blocks.py",
-        *package.glob("compiler/frontend/libdevice/*.py"),
+        *package.glob("language/**/*.py"),
+        *package.glob("interop/triton_builtins/*.py"),
+        package / "interop/triton_backend/libdevice.py",
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 

@@ -72,7 +72,7 @@ def device_name(backend: Backend) -> str:
     if not backend.is_cpu:
         module = torch.get_device_module(backend.device_type)
         return str(module.get_device_name()) if hasattr(module, "get_device_name") else backend.name
-    from ..compiler.llvm import host_target
+    from ..runtime.llvm import host_target
 
     cpuinfo, target = Path("/proc/cpuinfo"), host_target()
     model = re.search(r"^model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import CompileError
+from ..runtime.errors import CompileError
 
 Shape = tuple[int, ...]
 

@@ -12,20 +12,21 @@ from functools import cache
 from pathlib import Path
 from typing import TypedDict
 
-from . import cache as disk
-from . import checking, llvm, passes, sleef
+from ..runtime import cache as disk
+from ..runtime import llvm
+from ..runtime.locks import compiling
+from ..runtime.target import Target
+from . import checking, passes, sleef
 from .analysis.aliasing import Aliasing
 from .analysis.work import estimate_work
 from .codegen.context import Context
 from .codegen.program import lower_program
 from .ir import Function
-from .locks import compiling
 from .passes.structure import structure
 from .printer import Printer
 from .reader import read
 from .schedule import Schedule
 from .storage import Storage
-from .target import Target
 
 ENTRY = "program"
 
@@ -130,9 +131,10 @@ def fingerprint() -> str:
     """Everything but the kernel that native code depends on."""
     target = llvm.host_target()
     digest = hashlib.sha256(f"{llvm.VERSION} {target} {sleef.vector_symbols(target)}".encode())
-    for path in sorted(Path(__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".ll"):
-            digest.update(path.read_bytes())
+    package = Path(__file__).parents[1]
+    sources = [*package.glob("compiler/**/*.py"), *package.glob("interop/triton_backend/*.py")]
+    for path in sorted([*sources, package / "runtime/llvm.py", package / "runtime/target.py"]):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 

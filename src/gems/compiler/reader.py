@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from .errors import CompileError
+from ..runtime.errors import CompileError
 from .ir import Element, Op, Region, Shape, Value
 
 _STRING = r'"(?:[^"\\]|\\.)*"'

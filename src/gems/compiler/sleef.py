@@ -4,10 +4,9 @@ import ctypes.util
 import warnings
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-from . import libraries
-from .target import Target
+from ..runtime import libraries
+from ..runtime.target import Target
 
 _ONE_ULP = """
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
@@ -30,17 +29,10 @@ class Source:
     library: libraries.Library | None
 
 
-def torch_library_path() -> str:
-    import torch  # It loads the library, and before it those that the library could not find by itself.
-
-    path = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
-    return str(path) if path.exists() else path.name  # A distribution may keep it with other libraries.
-
-
 @cache
 def source() -> Source:
     for name, locate in (
-        ("torch", torch_library_path),
+        ("torch", libraries.torch_library_path),
         ("system", lambda: ctypes.util.find_library("sleef")),
     ):
         library = libraries.load(path) if (path := locate()) else None

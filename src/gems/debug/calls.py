@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .. import torch_internals
-from ..kernel.planning import PLAIN_TENSORS
+from ..dispatch.planning import PLAIN_TENSORS
+from ..interop import torch_internals
 
 
 def leaves(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import userfiles
-from ..kernel.registry import name_for
+from ..dispatch.registry import name_for
 from .calls import Call
 from .differences import Tolerance
 from .printing import describe

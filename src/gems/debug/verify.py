@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from .. import torch_internals
 from ..backends.backend import Backend
 from ..dispatch.catalogue import Names, operators_of
+from ..dispatch.entry import make_entry
+from ..dispatch.registry import Operator, name_for
 from ..dispatch.switch import Devices, disable, registered_ops, selection, use_gems
-from ..kernel.entry import make_entry
-from ..kernel.registry import Operator, name_for
+from ..interop import torch_internals
 from ..userfiles import StrPath
 from .calls import Call, RandomState
 from .differences import Outcome, Tolerance, first_difference

@@ -1,1 +1,4 @@
-"""Registers gems' operators in torch's dispatcher, and counts what they serve."""
+"""The registry of ops, their entries in torch's dispatcher, fallbacks, switching and recording.
+
+`ops` and `fused` declare themselves here, and are loaded by name. It imports `templates` and what is below.
+"""

@@ -7,9 +7,9 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from ..backends.backend import Backend
-from ..kernel import registry
-from ..kernel.registry import Operator
-from ..torch_internals import runs_on
+from ..interop.torch_internals import runs_on
+from . import registry
+from .registry import Operator
 
 Names = Iterable[str] | str | None
 

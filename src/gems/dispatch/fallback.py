@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from .. import torch_internals
-from ..kernel.planning import NUMBERS
-from ..kernel.registry import Operator
+from ..interop import torch_internals
+from .planning import NUMBERS
+from .registry import Operator
 
 _SCALARS = NUMBERS | {complex}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..kernel.entry import observers
+from .entry import observers
 
 
 @dataclass(eq=False)

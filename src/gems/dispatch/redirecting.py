@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from .. import torch_internals
 from ..backends.backend import Backend
-from ..kernel.planning import PLAIN_TENSORS
-from ..kernel.redirects import Redirect, redirects
+from ..interop import torch_internals
+from .planning import PLAIN_TENSORS
+from .redirects import Redirect, redirects
 
 
 def register_redirects(library: torch.library.Library, backend: Backend, target: str) -> None:

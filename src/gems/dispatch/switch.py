@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from triton import knobs
 
-from .. import torch_internals
 from ..backends.backend import Backend
 from ..backends.defaults import rules_for
 from ..backends.selection import backend_for, selected_backend
 from ..backends.tiles import tables_of
-from ..compiler.locks import fork_safe_lock
-from ..kernel.entry import make_entry, set_fallback
+from ..interop import torch_internals
+from ..runtime.locks import fork_safe_lock
 from ..warning import KernelWarning
 from .catalogue import Names, operators_of, select
+from .entry import make_entry, set_fallback
 from .fallback import stock_fallback
 from .redirecting import register_redirects
 

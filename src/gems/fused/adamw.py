@@ -7,15 +7,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel import libdevice
-from ..kernel.array import Array, iota
-from ..kernel.blocks import store, widen
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.elementwise import for_each
-from ..kernel.number import Number
-from ..kernel.operands import Pointer
-from ..kernel.plan import later
+from ..language import libdevice
+from ..language.blocks import store, widen
+from ..meta.array import Array, iota
+from ..meta.declining import require
+from ..meta.dtypes import opmath
+from ..plan.builder import later
+from ..plan.number import Number
+from ..templates.elementwise import for_each
+from ..templates.operands import Pointer
 from .declare import custom_op, require_floats, require_shape, with_shortcut
 
 

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import torch_internals
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.plan import empty
+from ..interop import torch_internals
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
 from ..ops.attention.backward import backward
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention, empty_by_position, packed
+from ..plan.builder import empty
 from .attention_unfused import differentiable_gradients
 from .declare import autocast, custom_op, refuse_tangents
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..kernel.dtypes import opmath
+from ..meta.dtypes import opmath
 from ..ops.attention.problem import LARGEST_HEAD
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import torch_internals
-from ..kernel.dtypes import FLOATS, HALVES, opmath
-from ..kernel.layouts import looks_channels_last
-from ..kernel.redirects import redirect
+from ..dispatch.redirects import redirect
+from ..interop import torch_internals
+from ..meta.dtypes import FLOATS, HALVES, opmath
+from ..meta.layouts import looks_channels_last
 from . import norms
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.plan import empty
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
+from ..plan.builder import empty
 from . import likelihood
 from .declare import custom_op, refuse_tangents, require_floats, with_shortcut, without_gradients
 

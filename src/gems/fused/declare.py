@@ -5,15 +5,15 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import torch_internals
 from ..backends.selection import present_backends
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.dtypes import ALL, FLOATS, name_of
-from ..kernel.entry import make_entry
-from ..kernel.planning import PLAIN_TENSORS
-from ..kernel.registry import Operator, Planner
-from ..torch_internals import Overload, arguments_of, type_of
+from ..dispatch.entry import make_entry
+from ..dispatch.planning import PLAIN_TENSORS
+from ..dispatch.registry import Operator, Planner
+from ..interop import torch_internals
+from ..interop.torch_internals import Overload, arguments_of, type_of
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import ALL, FLOATS, name_of
 
 _library = torch.library.Library("gems", "FRAGMENT")
 _entries: dict[Overload, dict[str, Callable[..., Any]]] = {}  # By device type.

@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.elementwise import elementwise
-from ..kernel.plan import empty
+from ..meta.array import Array
+from ..meta.declining import require
 from ..ops.pointwise.activations import silu, silu_backward
 from ..ops.pointwise.gelu import exact_gelu, exact_gelu_backward, tanh_gelu, tanh_gelu_backward
+from ..plan.builder import empty
+from ..templates.elementwise import elementwise
 from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
 
 _FORMULAS = {

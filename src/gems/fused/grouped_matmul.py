@@ -11,15 +11,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.blocks import store, unravel
-from ..kernel.copying import contiguous
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.launch import launch, tiles
-from ..kernel.plan import empty
-from ..kernel.shapes import cdiv, next_power_of_2
+from ..language.blocks import store, unravel
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
+from ..meta.shapes import cdiv, next_power_of_2
 from ..ops.blas.matmul import dot_precision
+from ..plan.builder import empty
+from ..plan.launch import launch, tiles
+from ..templates.copying import contiguous
 from .declare import (
     autocast,
     custom_op,

@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ..kernel import libdevice
-from ..kernel.array import Array, coordinate, iota
-from ..kernel.blocks import widen
-from ..kernel.combiners import plus
-from ..kernel.declining import require
-from ..kernel.elementwise import elementwise
-from ..kernel.operands import As, Pointer
-from ..kernel.plan import empty
-from ..kernel.reduction import Reduction, reduce
-from ..kernel.statistics import exponentials
+from ..language import libdevice
+from ..language.blocks import widen
+from ..language.combiners import plus
+from ..meta.array import Array, coordinate, iota
+from ..meta.declining import require
+from ..plan.builder import empty
+from ..templates.elementwise import elementwise
+from ..templates.operands import As, Pointer
+from ..templates.reduction import Reduction, reduce
+from ..templates.statistics import exponentials
 from .declare import require_indices, require_shape
 
 OUT_OF_RANGE = "a target is neither a class nor ignore_index"

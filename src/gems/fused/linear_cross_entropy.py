@@ -11,17 +11,17 @@ import torch
 import triton
 from torch import Tensor
 
-from ..kernel import libdevice
-from ..kernel.array import Array
-from ..kernel.combiners import plus
-from ..kernel.copying import copy, fill, reshape
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.elementwise import elementwise
-from ..kernel.launch import tiles
-from ..kernel.plan import empty, later
-from ..kernel.reduction import Reduction, reduce
-from ..kernel.shapes import cdiv
+from ..language import libdevice
+from ..language.combiners import plus
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
+from ..meta.shapes import cdiv
+from ..plan.builder import empty, later
+from ..plan.launch import tiles
+from ..templates.copying import copy, fill, reshape
+from ..templates.elementwise import elementwise
+from ..templates.reduction import Reduction, reduce
 from . import likelihood
 from .declare import autocast, custom_op, require_floats, require_shape, with_shortcut
 

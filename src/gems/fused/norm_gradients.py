@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import torch_internals
-from ..kernel.array import Array
-from ..kernel.combiners import plus
-from ..kernel.elementwise import elementwise
-from ..kernel.plan import empty
+from ..interop import torch_internals
+from ..language.combiners import plus
+from ..meta.array import Array
 from ..ops.norms.rows import row_gradients
+from ..plan.builder import empty
+from ..templates.elementwise import elementwise
 from .declare import custom_op, without_gradients
 
 

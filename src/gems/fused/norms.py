@@ -7,16 +7,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.combiners import plus
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.normalization import normalize
-from ..kernel.plan import empty
-from ..kernel.reduction import Reduction
-from ..kernel.statistics import moments
+from ..language.combiners import plus
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
 from ..ops.norms.standardizing import inverse_rms, mean_and_rstd, standardized
 from ..ops.pointwise.formulas import rounded
+from ..plan.builder import empty
+from ..templates.normalization import normalize
+from ..templates.reduction import Reduction
+from ..templates.statistics import moments
 from .declare import custom_op, require_floats, require_shape, with_shortcut
 from .norm_gradients import gradients, save
 

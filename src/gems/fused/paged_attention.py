@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.plan import empty
+from ..meta.array import Array
+from ..meta.declining import require
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention
+from ..plan.builder import empty
 from .declare import custom_op, refuse_tangents
 
 

@@ -5,12 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel.array import Array, iota
-from ..kernel.blocks import store
-from ..kernel.declining import require
-from ..kernel.elementwise import for_each
-from ..kernel.operands import As, Pointer
-from ..kernel.plan import later
+from ..language.blocks import store
+from ..meta.array import Array, iota
+from ..meta.declining import require
+from ..plan.builder import later
+from ..templates.elementwise import for_each
+from ..templates.operands import As, Pointer
 from .declare import custom_op, require_floats, require_indices, require_shape, with_shortcut
 
 

@@ -7,11 +7,11 @@ import math
 
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.copying import reshape
-from ..kernel.declining import require
-from ..kernel.plan import empty
+from ..meta.array import Array
+from ..meta.declining import require
 from ..ops.blas.matmul import matmul
+from ..plan.builder import empty
+from ..templates.copying import reshape
 from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
 from .gating import gated
 

@@ -8,15 +8,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel import libdevice
-from ..kernel.array import Array, iota
-from ..kernel.blocks import store, widen
-from ..kernel.copying import contiguous, copy
-from ..kernel.declining import require
-from ..kernel.elementwise import for_each
-from ..kernel.number import Number
-from ..kernel.operands import As, Pointer
-from ..kernel.plan import empty
+from ..language import libdevice
+from ..language.blocks import store, widen
+from ..meta.array import Array, iota
+from ..meta.declining import require
+from ..plan.builder import empty
+from ..plan.number import Number
+from ..templates.copying import contiguous, copy
+from ..templates.elementwise import for_each
+from ..templates.operands import As, Pointer
 from .declare import custom_op, require_floats, require_indices, require_shape, with_shortcut
 
 

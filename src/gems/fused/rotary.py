@@ -6,10 +6,10 @@ import torch
 import triton
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.copying import copy, empty_like
-from ..kernel.declining import require
-from ..kernel.elementwise import elementwise
+from ..meta.array import Array
+from ..meta.declining import require
+from ..templates.copying import copy, empty_like
+from ..templates.elementwise import elementwise
 from .declare import custom_op, require_floats, require_shape, with_shortcut
 
 

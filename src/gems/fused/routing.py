@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernel.array import Array
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
 from ..ops.norms.softmax import safe_softmax
 from ..ops.sorting.rows import as_rows
 from ..ops.sorting.selecting import select_rows

@@ -12,20 +12,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernel import libdevice
-from ..kernel.array import Array
-from ..kernel.copying import reshape
-from ..kernel.declining import require
-from ..kernel.dtypes import opmath
-from ..kernel.elementwise import elementwise
-from ..kernel.number import Number
-from ..kernel.operands import Pointer
-from ..kernel.plan import empty
-from ..kernel.registry import call
+from ..dispatch.registry import call
+from ..language import libdevice
+from ..meta.array import Array
+from ..meta.declining import require
+from ..meta.dtypes import opmath
+from ..ops.sorting.keys import row_starts
 from ..ops.sorting.rows import as_rows
 from ..ops.sorting.searching import bisect
 from ..ops.sorting.selecting import select_rows
-from ..ops.sorting.words import row_starts
+from ..plan.builder import empty
+from ..plan.number import Number
+from ..templates.copying import reshape
+from ..templates.elementwise import elementwise
+from ..templates.operands import Pointer
 from .declare import custom_op, require_floats, require_shape, with_shortcut
 
 

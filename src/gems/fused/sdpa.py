@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
-from .. import torch_internals
-from ..kernel.dtypes import FLOATS
-from ..kernel.redirects import redirect
+from ..dispatch.redirects import redirect
+from ..interop import torch_internals
+from ..meta.dtypes import FLOATS
 from ..ops.attention.problem import LARGEST_HEAD
 from .attention import attention
 

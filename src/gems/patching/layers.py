@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..fused import rms_norm
 from ..fused.gating import GATED
 from ..fused.projections import gated_mlp, linear
-from ..torch_internals import children_of, has_hooks, parameters_of
+from ..interop.torch_internals import children_of, has_hooks, parameters_of
 
 
 def llama_norm(self: Any, hidden_states: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from ..compiler import cache
+from ..runtime import cache
 from ..userfiles import UserError
 
 # GEMS_CACHE_DIR may name a folder that holds other files: only entries and unfinished writes are ours.

@@ -20,8 +20,8 @@ import torch
 
 import gems
 
-from .. import torch_internals
-from ..torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
+from ..interop import torch_internals
+from ..interop.torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
 from .results import tensors_in
 
 NOT_REGISTERED = "not registered"

@@ -9,14 +9,14 @@ from ..backends.selection import selected_backend
 from ..debug.attention import Difference, simulate_attention
 from ..debug.inputs import attention_inputs
 from ..fused.declare import custom_op
-from ..kernel.array import Array
-from ..kernel.copying import full
-from ..kernel.dtypes import FLOATS, name_of
-from ..kernel.plan import empty
-from ..kernel.shapes import cdiv
+from ..meta.array import Array
+from ..meta.dtypes import FLOATS, name_of
+from ..meta.shapes import cdiv
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import LARGEST_HEAD, Attention
 from ..ops.attention.tracing import QUANTITIES, Trace
+from ..plan.builder import empty
+from ..templates.copying import full
 from ..userfiles import UserError
 
 _BLOCKS = (16, 32, 64, 128)

@@ -52,8 +52,9 @@ def describe() -> dict[str, str]:
 
 
 def _cpu_compiler() -> dict[str, str]:
-    from ..compiler import cache, llvm, sleef
-    from ..compiler.frontend.install import cpu_compiler
+    from ..compiler import sleef
+    from ..interop.triton_backend.install import cpu_compiler
+    from ..runtime import cache, llvm
 
     if cpu_compiler() != "gems":
         return {"compiler": cpu_compiler()}

@@ -9,7 +9,7 @@ import torch
 
 import gems
 
-from ..torch_internals import Overload, arguments_of, is_mutating, schema_of
+from ..interop.torch_internals import Overload, arguments_of, is_mutating, schema_of
 from .shapes import Shape
 
 

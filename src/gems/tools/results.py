@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..torch_internals import tree_leaves, tree_map_only
+from ..interop.torch_internals import tree_leaves, tree_map_only
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 

@@ -12,8 +12,8 @@ from unittest import mock
 
 import torch
 
-from ..kernel.entry import forget_plans
-from ..torch_internals import keep_busy
+from ..dispatch.entry import forget_plans
+from ..interop.torch_internals import keep_busy
 
 Call = Callable[[], Any]
 
@@ -104,7 +104,8 @@ def _without_collections() -> Iterator[None]:
 
 def cpu_host_time(call: Call, call_seconds: float) -> float:
     """The part of a call on the CPU that is spent outside compiled kernels."""
-    from ..compiler.runtime import Kernel, entry_point  # A GPU never needs LLVM loaded.
+    from ..compiler.loading import Kernel  # A GPU never needs LLVM loaded.
+    from ..runtime.threads import entry_point
 
     native, inside = entry_point(), 0.0
 

@@ -10,14 +10,14 @@ from .memory import allocator
 
 
 def _features() -> frozenset[str]:
-    from ...compiler.llvm import host_target
+    from ...runtime.llvm import host_target
 
     target = host_target()
     return frozenset({target.instruction_set, *(name[1:] for name in target.features if name[0] == "+")})
 
 
 def _launcher() -> Launcher:
-    from ...compiler.frontend.install import cpu_compiler
+    from ...interop.triton_backend.install import cpu_compiler
     from .launcher import NativeLauncher
 
     return NativeLauncher() if cpu_compiler() == "gems" else CompiledLauncher()

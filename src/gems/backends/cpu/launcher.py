@@ -1,9 +1,9 @@
 """Launches kernels through gems' own CPU compiler: one native call each."""
 
-from ...compiler.frontend.direct import compile_kernel
-from ...compiler.runtime import Kernel
+from ...compiler.loading import Kernel
+from ...interop.triton_backend.direct import compile_kernel
+from ...runtime.threads import stop_threads_before_forks
 from ..launching import Bind, Launch
-from .threads import stop_threads_before_forks
 
 # The compiler judges work by block sizes, of which a small tensor fills only a corner.
 _FEWEST_ELEMENTS_FOR_THREADS = 4096

@@ -11,7 +11,7 @@ from typing import Any
 import cffi
 import torch
 
-from ... import torch_internals
+from ...interop import torch_internals
 
 _HUGE_PAGE = 2 << 20
 _ALWAYS_FRESH = 32 << 20  # glibc reuses smaller blocks, and there huge pages were measured to be slower.

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import cffi
 
-from ...compiler import llvm
+from ...runtime import llvm
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _ffi = cffi.FFI()

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from triton.backends.compiler import GPUTarget
 
-from ... import torch_internals
-from ...compiler import cache as disk
+from ...interop import torch_internals
+from ...runtime import cache as disk
 from ..launching import EXACT, Bind, Launch, run_stages, triton_settings
 from . import driver
 

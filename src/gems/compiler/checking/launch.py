@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import KernelBoundsError, KernelCheckError, KernelRaceError
+from ...runtime.errors import KernelBoundsError, KernelCheckError, KernelRaceError
 from ..pipeline import Binary
 from .routine import ACCESSES, STAMP_STEP, Extent, State
 

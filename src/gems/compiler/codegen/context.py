@@ -1,10 +1,10 @@
 """What the parts of the code generator share while they lower one kernel."""
 
+from ...runtime.target import Target
 from ..analysis.steps import operand_axis
 from ..ir import Op, Value
 from ..kinds import BUFFER_VIEWS, VIEWS, mask_of
 from ..schedule import Schedule
-from ..target import Target
 from .buffers import Arena, Buffer
 from .builder import Builder
 from .elementwise import Elementwise

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from ...runtime.target import Target
 from ..ir import Op, Region, Value
 from ..kinds import ELEMENTWISE
-from ..target import Target
 from . import floats
 from .builder import Builder
 from .functions import call_function

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ..errors import CompileError
+from ...runtime.errors import CompileError
+from ...runtime.target import Target
 from ..ir import Element
-from ..target import Target
 from .builder import Builder
 from .registers import Reg
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from ...runtime.target import Target
 from .. import sleef
-from ..target import Target
 from . import maths, rounding
 from .builder import Slot
 from .registers import Reg, joined, matched

@@ -1,6 +1,6 @@
 """Vector loads and stores, masked or not, contiguous or not."""
 
-from ..target import Target
+from ...runtime.target import Target
 from .builder import Builder, Slot
 from .registers import Reg, bits_of, matched
 

@@ -4,7 +4,7 @@ Calls are inlined. The branches that an early `return` leaves become nested `if`
 its own copy of what follows; Triton forbids `return` in a loop, so the branches form no cycle.
 """
 
-from ..errors import CompileError
+from ...runtime.errors import CompileError
 from ..ir import Function, Op, Region, Value
 from ..kinds import IGNORED
 from ..reader import Body, Module

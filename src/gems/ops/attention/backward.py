@@ -10,13 +10,13 @@ seven: a program takes many blocks of keys in turn, and adds to a gradient of th
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.copying import copy, fill
-from ...kernel.declining import require
-from ...kernel.launch import launch
-from ...kernel.plan import empty
-from ...kernel.registry import call as plan_op
-from ...kernel.shapes import cdiv
+from ...dispatch.registry import call as plan_op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.shapes import cdiv
+from ...plan.builder import empty
+from ...plan.launch import launch
+from ...templates.copying import copy, fill
 from .addressing import (
     assignment,
     below,

@@ -2,11 +2,11 @@
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import empty_like
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...templates.copying import empty_like
 from .backward import backward
 from .forward import forward
 from .problem import Attention, empty_by_position

@@ -13,11 +13,11 @@ from dataclasses import replace
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.blocks import unravel
-from ...kernel.launch import launch
-from ...kernel.plan import empty
-from ...kernel.shapes import cdiv
+from ...language.blocks import unravel
+from ...meta.array import Array
+from ...meta.shapes import cdiv
+from ...plan.builder import empty
+from ...plan.launch import launch
 from .addressing import (
     assignment,
     below,

@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import empty_like, fill
-from ...kernel.declining import require
-from ...kernel.dtypes import HALVES
-from ...kernel.plan import Deferred, active, empty, later
-from ...kernel.registry import op
-from ...kernel.shapes import cdiv, strides_in_order
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import HALVES
+from ...meta.shapes import cdiv, strides_in_order
+from ...plan.builder import Deferred, active, empty, later
+from ...templates.copying import empty_like, fill
 from .backward import backward
 from .forward import forward
 from .problem import Attention, empty_by_position, packed

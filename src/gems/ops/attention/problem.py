@@ -9,13 +9,13 @@ import torch
 import triton.language as tl
 from triton import next_power_of_2
 
-from ...kernel.array import Array, Strides
-from ...kernel.copying import contiguous, fill
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, TRITON_TYPES, opmath
-from ...kernel.launch import tiles
-from ...kernel.plan import empty
-from ...kernel.shapes import strides_in_order
+from ...meta.array import Array, Strides
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, TRITON_TYPES, opmath
+from ...meta.shapes import strides_in_order
+from ...plan.builder import empty
+from ...plan.launch import tiles
+from ...templates.copying import contiguous, fill
 
 LARGEST_HEAD = 256
 

@@ -6,8 +6,8 @@
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.polynomials import short_exp2
+from ...language import libdevice
+from ...language.polynomials import short_exp2
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
+from ...meta.array import Array
 
 QUANTITIES = ("Q", "K", "S", "M", "P", "L", "V", "O rescaled", "O")  # In the order in which they are noted.
 

@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.plan import empty, read
-from ...kernel.registry import op
-from ...kernel.shapes import cdiv, contiguous_strides
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.shapes import cdiv, contiguous_strides
+from ...plan.builder import empty, read
 from .matmul import matmul
 
 

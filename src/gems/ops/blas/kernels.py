@@ -7,9 +7,9 @@ few rows of tiles before they move right, so that they share operands in the cac
 import triton
 import triton.language as tl
 
-from ...kernel.blocks import convert, store, unravel, widen
-from ...kernel.combiners import plus
-from ...kernel.reduction import combined
+from ...language.blocks import convert, store, unravel, widen
+from ...language.combiners import plus
+from ...templates.reduction import combined
 
 
 @triton.jit

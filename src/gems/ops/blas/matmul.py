@@ -5,15 +5,15 @@ from typing import Any
 import torch
 import triton
 
-from ...kernel.array import Array
-from ...kernel.copying import contiguous
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.launch import launch, tiles
-from ...kernel.number import Scalar, number
-from ...kernel.plan import empty, on_cpu, setting
-from ...kernel.registry import call
-from ...kernel.shapes import cdiv, fit
+from ...dispatch.registry import call
+from ...meta.array import Array
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import cdiv, fit
+from ...plan.builder import empty, on_cpu, setting
+from ...plan.launch import launch, tiles
+from ...plan.number import Scalar, number
+from ...templates.copying import contiguous
+from ...templates.elementwise import elementwise
 from .kernels import row_product, tiled_product
 from .tiling import balanced_tile
 

@@ -2,14 +2,14 @@
 
 import triton
 
-from ...kernel.array import Array
-from ...kernel.copying import copy, reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC
-from ...kernel.number import Scalar, number
-from ...kernel.plan import empty, on_cpu
-from ...kernel.pointwise import Expression, Rule
-from ...kernel.registry import call, op
+from ...dispatch.pointwise import Expression, Rule
+from ...dispatch.registry import call, op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC
+from ...plan.builder import empty, on_cpu
+from ...plan.number import Scalar, number
+from ...templates.copying import copy, reshape
 from .matmul import matmul
 
 

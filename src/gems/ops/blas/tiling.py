@@ -1,7 +1,7 @@
 """Cuts a product's result into tiles."""
 
-from ...kernel.launch import workers
-from ...kernel.shapes import cdiv
+from ...meta.shapes import cdiv
+from ...plan.launch import workers
 
 # Loading one element of an operand costs about as much as this many multiply-adds.
 _LOADING_COST = 12

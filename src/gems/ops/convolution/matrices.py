@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, Strides
-from ...kernel.blocks import offset_of, store, unravel
-from ...kernel.shapes import Shape, coalesce
+from ...language.blocks import offset_of, store, unravel
+from ...meta.array import Array, Strides
+from ...meta.shapes import Shape, coalesce
 
 Axis = tuple[Shape, Strides]
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import torch
 
-from ... import torch_internals
-from ...kernel.array import Array
-from ...kernel.copying import contiguous
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.plan import active, empty, on_cpu, setting
-from ...kernel.registry import call, op
-from ...kernel.shapes import Shape, contiguous_strides, per_axis
+from ...dispatch.registry import call, op
+from ...interop import torch_internals
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import Shape, contiguous_strides, per_axis
+from ...plan.builder import active, empty, on_cpu, setting
+from ...templates.copying import contiguous
 from .passes import convolve, weight_gradient
 from .walks import Window
 

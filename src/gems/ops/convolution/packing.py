@@ -7,12 +7,12 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.blocks import unravel
-from ...kernel.copying import bits
-from ...kernel.launch import launch, tiles
-from ...kernel.plan import empty
-from ...kernel.shapes import cdiv
+from ...language.blocks import unravel
+from ...meta.array import Array
+from ...meta.shapes import cdiv
+from ...plan.builder import empty
+from ...plan.launch import launch, tiles
+from ...templates.copying import bits
 from .matrices import Matrices, load_tile, offsets, store_tile
 
 Margins = Sequence[tuple[int, int]]

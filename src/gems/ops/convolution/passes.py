@@ -7,16 +7,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ...kernel.array import Array
-from ...kernel.copying import copy, fill
-from ...kernel.launch import tiles
-from ...kernel.plan import empty
-from ...kernel.shapes import contiguous_strides
+from ...meta.array import Array
+from ...meta.shapes import contiguous_strides
+from ...plan.builder import empty
+from ...plan.launch import tiles
+from ...templates.copying import copy, fill
 from ..blas.matmul import matmul
-from .contraction import contract, precision
+from .col2im import should_spread, spread
+from .implicit_gemm import contract, precision
 from .matrices import Matrices
 from .packing import Margins, packed, rearrange
-from .spreading import should_spread, spread
 from .walks import Window, margins_for, patches, picked
 
 # Planes of a multiple of this many pixels can be read where they are, in aligned vectors.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...kernel.array import Array
+from ...meta.array import Array
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel.array import Array
-from ...kernel.blocks import apply_formula, read_operand, store
-from ...kernel.elementwise import allow_coinciding, elementwise
-from ...kernel.launch import launch, tiles
-from ...kernel.number import Number
-from ...kernel.operands import Operands
-from ...kernel.shapes import cdiv, coalesce
+from ...language.blocks import apply_formula, read_operand, store
+from ...meta.array import Array
+from ...meta.shapes import cdiv, coalesce
+from ...plan.launch import launch, tiles
+from ...plan.number import Number
+from ...templates.elementwise import allow_coinciding, elementwise
+from ...templates.operands import Operands
 
 T = TypeVar("T")
 Map = tuple[JITFunction, Array, Sequence[Any]]  # The arguments of `elementwise`.

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import bits, empty_like, identity
-from ...kernel.declining import require
-from ...kernel.number import number
-from ...kernel.operands import As
-from ...kernel.plan import active, later
-from ...kernel.pointwise import expressions
-from ...kernel.registry import op
+from ...dispatch.pointwise import expressions
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...plan.builder import active, later
+from ...plan.number import number
+from ...templates.copying import bits, empty_like, identity
+from ...templates.operands import As
 from .batches import Map, map_all
 
 _UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 neg

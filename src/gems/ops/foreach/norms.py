@@ -6,14 +6,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.blocks import store, widen
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.launch import launch
-from ...kernel.plan import empty
-from ...kernel.registry import call, op
+from ...dispatch.registry import call, op
+from ...language import libdevice
+from ...language.blocks import store, widen
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.builder import empty
+from ...plan.launch import launch
 from .batches import Batch, batched, compiled_in, locate, pick
 
 

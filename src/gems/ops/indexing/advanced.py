@@ -8,18 +8,18 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.copying import bits, from_host, full
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise
-from ...kernel.gathering import gather
-from ...kernel.layouts import elementwise_strides
-from ...kernel.number import number
-from ...kernel.places import Places, resolve, slices_along, unexpanded
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
-from ...kernel.shapes import broadcast_shapes
+from ...dispatch.registry import op
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.layouts import elementwise_strides
+from ...meta.shapes import broadcast_shapes
+from ...plan.builder import empty, on_cpu
+from ...plan.number import number
+from ...templates.copying import bits, from_host, full
+from ...templates.elementwise import elementwise
+from ...templates.gathering import gather
+from ...templates.indexed_view import Places, resolve, slices_along, unexpanded
+from ...templates.scattering import scatter
 from .masks import nonzero
 from .updates import INDICES, updating
 

@@ -6,21 +6,21 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.blocks import store, widen
-from ...kernel.combiners import plus
-from ...kernel.copying import cast, contiguous, full
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.launch import launch, tiles
-from ...kernel.places import elements_along
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
-from ...kernel.shapes import cdiv, fit
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.blocks import store, widen
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import cdiv, fit
+from ...plan.builder import empty, on_cpu
+from ...plan.launch import launch, tiles
+from ...templates.copying import cast, contiguous, full
+from ...templates.elementwise import elementwise, for_each
+from ...templates.indexed_view import elements_along
+from ...templates.reduction import Reduction, reduce
+from ...templates.scattering import scatter
 from .counting import segment_of_each
 from .embedding import table_gradient
 from .slices import index_select

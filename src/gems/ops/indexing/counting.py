@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.copying import cast, contiguous, full
-from ...kernel.declining import require
-from ...kernel.dtypes import INTEGERS
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.operands import Pointer
-from ...kernel.places import slices_along
-from ...kernel.plan import empty, on_cpu, read, setting
-from ...kernel.registry import call, op
-from ...kernel.scattering import scatter
+from ...dispatch.registry import call, op
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import INTEGERS
+from ...plan.builder import empty, on_cpu, read, setting
+from ...templates.copying import cast, contiguous, full
+from ...templates.elementwise import elementwise, for_each
+from ...templates.indexed_view import slices_along
+from ...templates.operands import Pointer
+from ...templates.scattering import scatter
 from .updates import INDICES
 
 

@@ -2,16 +2,16 @@
 
 import torch
 
-from ...kernel import gathering, scattering
-from ...kernel.array import Array
-from ...kernel.copying import copy, reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.number import Number
-from ...kernel.places import Places, elements_along, slices_along
-from ...kernel.plan import empty, on_cpu, setting
-from ...kernel.registry import op
-from ...kernel.shapes import wrap_dim
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.shapes import wrap_dim
+from ...plan.builder import empty, on_cpu, setting
+from ...plan.number import Number
+from ...templates import gathering, scattering
+from ...templates.copying import copy, reshape
+from ...templates.indexed_view import Places, elements_along, slices_along
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 

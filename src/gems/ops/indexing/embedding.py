@@ -4,19 +4,19 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, coordinate
-from ...kernel.combiners import plus
-from ...kernel.copying import cast, full, reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.gathering import gather
-from ...kernel.launch import tiles
-from ...kernel.places import slices_along
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
+from ...dispatch.registry import op
+from ...language.combiners import plus
+from ...meta.array import Array, coordinate
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.builder import empty, on_cpu
+from ...plan.launch import tiles
+from ...templates.copying import cast, full, reshape
+from ...templates.elementwise import elementwise
+from ...templates.gathering import gather
+from ...templates.indexed_view import slices_along
+from ...templates.reduction import Reduction, reduce
+from ...templates.scattering import scatter
 from .updates import INDICES
 
 

@@ -4,14 +4,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.copying import bits, contiguous, reshape
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty, read
-from ...kernel.registry import call, op
-from ...kernel.shapes import broadcast_shapes, contiguous_strides
+from ...dispatch.registry import call, op
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.shapes import broadcast_shapes, contiguous_strides
+from ...plan.builder import empty, read
+from ...templates.copying import bits, contiguous, reshape
+from ...templates.elementwise import elementwise, for_each
+from ...templates.operands import Pointer
 from ..reductions.logic import is_nonzero
 
 

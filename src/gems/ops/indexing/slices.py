@@ -2,20 +2,20 @@
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.combiners import times
-from ...kernel.copying import empty_like, from_host
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC
-from ...kernel.elementwise import elementwise
-from ...kernel.gathering import gather
-from ...kernel.number import Number, Scalar, item
-from ...kernel.operands import As
-from ...kernel.places import Places, slices_along
-from ...kernel.plan import empty
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
-from ...kernel.shapes import wrap_dim
+from ...dispatch.registry import op
+from ...language.combiners import times
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC
+from ...meta.shapes import wrap_dim
+from ...plan.builder import empty
+from ...plan.number import Number, Scalar, item
+from ...templates.copying import empty_like, from_host
+from ...templates.elementwise import elementwise
+from ...templates.gathering import gather
+from ...templates.indexed_view import Places, slices_along
+from ...templates.operands import As
+from ...templates.scattering import scatter
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 

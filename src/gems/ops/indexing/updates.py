@@ -8,17 +8,17 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import extreme
-from ...kernel.copying import clone, fill
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise
-from ...kernel.number import Scalar
-from ...kernel.places import Places
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import extreme
+from ...meta.array import Array
+from ...meta.declining import require
+from ...plan.builder import empty, on_cpu
+from ...plan.number import Scalar
+from ...templates.copying import clone, fill
+from ...templates.elementwise import elementwise
+from ...templates.indexed_view import Places
+from ...templates.scattering import scatter
 
 INDICES = frozenset({torch.int32, torch.int64})
 

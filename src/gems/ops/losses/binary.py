@@ -3,14 +3,14 @@
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.layouts import elementwise_strides, preserved_strides
-from ...kernel.outputs import never_resized
-from ...kernel.registry import op
-from ...kernel.shapes import broadcast_shapes
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.layouts import elementwise_strides, preserved_strides
+from ...meta.shapes import broadcast_shapes
+from ...templates.outputs import never_resized
 from ..norms.standardizing import weighted
 from .pairwise import gradient, loss
 

@@ -6,20 +6,20 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array, iota
-from ...kernel.blocks import store, widen
-from ...kernel.combiners import plus
-from ...kernel.copying import contiguous, full
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.operands import As, Pointer
-from ...kernel.outputs import laid_out_alike
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.registry import op
-from ...kernel.shapes import with_size
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.blocks import store, widen
+from ...language.combiners import plus
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import with_size
+from ...plan.builder import empty
+from ...templates.copying import contiguous, full
+from ...templates.elementwise import elementwise, for_each
+from ...templates.operands import As, Pointer
+from ...templates.outputs import laid_out_alike
+from ...templates.reduction import Reduction, reduce
 from . import MEAN, NONE, SUM
 
 

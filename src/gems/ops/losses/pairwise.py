@@ -5,14 +5,14 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from ...kernel.array import Array
-from ...kernel.combiners import plus
-from ...kernel.declining import require
-from ...kernel.dtypes import opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction
-from ...kernel.shapes import broadcast_shapes
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import opmath
+from ...meta.shapes import broadcast_shapes
+from ...plan.builder import empty
+from ...templates.elementwise import elementwise
+from ...templates.reduction import Reduction
 from ..reductions.results import reduced
 from ..reductions.sums import divided
 from . import MEAN, NONE, SUM

@@ -6,12 +6,12 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.layouts import elementwise_strides, preserved_strides
-from ...kernel.registry import op
-from ...kernel.shapes import broadcast_shapes
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.layouts import elementwise_strides, preserved_strides
+from ...meta.shapes import broadcast_shapes
 from .pairwise import gradient, loss
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from ...kernel import copying
-from ...kernel.array import Array
-from ...kernel.copying import copy, empty_like, fill, from_host
-from ...kernel.declining import require
-from ...kernel.number import Number, Scalar, item, number
-from ...kernel.outputs import sized
-from ...kernel.plan import default_dtype, require_own_device
-from ...kernel.registry import Planner, op
-from ...kernel.shapes import contiguous_strides
+from ...dispatch.registry import Planner, op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.shapes import contiguous_strides
+from ...plan.builder import default_dtype, require_own_device
+from ...plan.number import Number, Scalar, item, number
+from ...templates import copying
+from ...templates.copying import copy, empty_like, fill, from_host
+from ...templates.outputs import sized
 
 Value = Number | Scalar
 

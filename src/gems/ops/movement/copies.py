@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from ...kernel import copying
-from ...kernel.array import Array
-from ...kernel.number import Number
-from ...kernel.plan import require_own_device
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...plan.builder import require_own_device
+from ...plan.number import Number
+from ...templates import copying
 
 
 @op("copy_", dynamic=["src"])

@@ -6,14 +6,14 @@ from itertools import accumulate
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import clone, copy, reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import result_type
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import op
-from ...kernel.shapes import Shape, with_size, wrap_dim
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import result_type
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import Shape, with_size, wrap_dim
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import clone, copy, reshape
 from .pieces import copy_pieces
 
 

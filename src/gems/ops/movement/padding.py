@@ -7,20 +7,20 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, coordinate
-from ...kernel.copying import cast, clone, copy, fill
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.gathering import gather
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.number import Number, Scalar, number
-from ...kernel.outputs import laid_out_alike
-from ...kernel.places import Places
-from ...kernel.plan import empty
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
-from ...kernel.shapes import Shape
+from ...dispatch.registry import op
+from ...meta.array import Array, coordinate
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, opmath
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import Shape
+from ...plan.builder import empty
+from ...plan.number import Number, Scalar, number
+from ...templates.copying import cast, clone, copy, fill
+from ...templates.elementwise import elementwise
+from ...templates.gathering import gather
+from ...templates.indexed_view import Places
+from ...templates.outputs import laid_out_alike
+from ...templates.scattering import scatter
 from .shuffles import image_like
 
 Widths = dict[int, tuple[int, int]]  # Before and after, by dimension.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.copying import bits, copy
-from ...kernel.launch import launch, tiles
-from ...kernel.shapes import cdiv, coalesce, fit
+from ...meta.array import Array
+from ...meta.shapes import cdiv, coalesce, fit
+from ...plan.launch import launch, tiles
+from ...templates.copying import bits, copy
 
 _WIDEST_ACCESS = 16  # Bytes.
 

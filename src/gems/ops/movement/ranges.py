@@ -7,15 +7,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array, iota
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.number import Scalar, number
-from ...kernel.outputs import deliver
-from ...kernel.plan import default_dtype, empty, on_cpu, require_own_device
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, opmath
+from ...plan.builder import default_dtype, empty, on_cpu, require_own_device
+from ...plan.number import Scalar, number
+from ...templates.elementwise import elementwise
+from ...templates.outputs import deliver
 
 
 @triton.jit

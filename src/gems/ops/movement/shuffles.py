@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import copy, empty_like
-from ...kernel.declining import require
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import op
-from ...kernel.shapes import wrap_dims
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import wrap_dims
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import copy, empty_like
 
 
 @op("flip")

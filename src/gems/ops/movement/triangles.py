@@ -6,15 +6,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.blocks import store
-from ...kernel.copying import bits
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.operands import Pointer
-from ...kernel.outputs import deliver
-from ...kernel.plan import default_dtype, empty, require_own_device
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...language.blocks import store
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...plan.builder import default_dtype, empty, require_own_device
+from ...templates.copying import bits
+from ...templates.elementwise import elementwise, for_each
+from ...templates.operands import Pointer
+from ...templates.outputs import deliver
 
 
 @triton.jit

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import clone, copy, full
-from ...kernel.declining import decline, require
-from ...kernel.plan import active, empty
-from ...kernel.registry import find_overload, op
-from ...kernel.shapes import wrap_dim
+from ...dispatch.registry import find_overload, op
+from ...meta.array import Array
+from ...meta.declining import decline, require
+from ...meta.shapes import wrap_dim
+from ...plan.builder import active, empty
+from ...templates.copying import clone, copy, full
 
 _COPIED = """alias detach diagonal expand narrow permute select.int slice.Tensor squeeze squeeze.dim
     squeeze.dims t transpose.int unfold unsqueeze split.Tensor split_with_sizes unbind.int""".split()

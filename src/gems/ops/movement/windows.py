@@ -8,16 +8,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, coordinate, iota
-from ...kernel.blocks import widen
-from ...kernel.copying import copy
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty
-from ...kernel.registry import op
-from ...kernel.shapes import cdiv, with_size, wrap_dim
+from ...dispatch.registry import op
+from ...language.blocks import widen
+from ...meta.array import Array, coordinate, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import cdiv, with_size, wrap_dim
+from ...plan.builder import empty
+from ...templates.copying import copy
+from ...templates.elementwise import elementwise
+from ...templates.operands import Pointer
 from .padding import constant_pad
 from .views import viewed
 

@@ -4,20 +4,20 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.blocks import store, widen
-from ...kernel.copying import cast, empty_like
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.normalization import normalize
-from ...kernel.number import Number, number
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import reduce
-from ...kernel.registry import op
-from ...kernel.statistics import moments
+from ...dispatch.registry import op
+from ...language.blocks import store, widen
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.layouts import format_strides, suggested_format
+from ...plan.builder import empty, on_cpu
+from ...plan.number import Number, number
+from ...templates.copying import cast, empty_like
+from ...templates.elementwise import elementwise, for_each
+from ...templates.normalization import normalize
+from ...templates.operands import Pointer
+from ...templates.reduction import reduce
+from ...templates.statistics import moments
 from .standardizing import (
     Gradients,
     gradient_sums,

@@ -3,19 +3,19 @@
 import torch
 import triton
 
-from ...kernel.array import Array
-from ...kernel.combiners import plus
-from ...kernel.copying import copy, reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.normalization import normalize
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.registry import op
-from ...kernel.shapes import Shape
-from ...kernel.statistics import moments
+from ...dispatch.registry import op
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import Shape
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import copy, reshape
+from ...templates.elementwise import elementwise
+from ...templates.normalization import normalize
+from ...templates.reduction import Reduction, reduce
+from ...templates.statistics import moments
 from .standardizing import (
     Gradients,
     gradient_sums,

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import reshape
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.normalization import normalize
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import reduced_shape
-from ...kernel.registry import op
-from ...kernel.statistics import moments
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import reshape
+from ...templates.normalization import normalize
+from ...templates.reduction import reduced_shape
+from ...templates.statistics import moments
 from .rows import row_gradients
 from .standardizing import Gradients, mean_and_rstd, parameter_type, standardized
 

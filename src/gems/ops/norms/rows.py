@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.blocks import store, widen
-from ...kernel.combiners import plus
-from ...kernel.launch import launch, tiles
-from ...kernel.normalization import normalize
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.shapes import cdiv, next_power_of_2
+from ...language.blocks import store, widen
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.shapes import cdiv, next_power_of_2
+from ...plan.builder import empty
+from ...plan.launch import launch, tiles
+from ...templates.normalization import normalize
+from ...templates.reduction import Reduction, reduce
 from .standardizing import gradient_sums, gradient_terms, input_gradient, weighted
 
 

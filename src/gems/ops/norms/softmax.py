@@ -5,18 +5,18 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import plus, times
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.normalization import normalize
-from ...kernel.operands import As
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import Reduction
-from ...kernel.registry import op
-from ...kernel.shapes import wrap_dims
-from ...kernel.statistics import exponentials
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import plus, times
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import wrap_dims
+from ...plan.builder import empty, on_cpu
+from ...templates.normalization import normalize
+from ...templates.operands import As
+from ...templates.reduction import Reduction
+from ...templates.statistics import exponentials
 
 
 @triton.jit

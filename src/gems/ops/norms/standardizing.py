@@ -7,12 +7,12 @@ A mean, weight or bias of None is left out.
 import torch
 import triton
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import plus
-from ...kernel.declining import require
-from ...kernel.dtypes import opmath
-from ...kernel.reduction import Reduction
+from ...language import libdevice
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import opmath
+from ...templates.reduction import Reduction
 
 Gradients = tuple[Array | None, Array | None, Array | None]
 

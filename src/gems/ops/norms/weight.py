@@ -2,15 +2,15 @@
 
 import triton
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import plus
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.normalization import normalize
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduced_shape
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.builder import empty
+from ...templates.normalization import normalize
+from ...templates.reduction import Reduction, reduced_shape
 from ..reductions.vector_norms import square, square_root
 
 

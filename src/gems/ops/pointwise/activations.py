@@ -3,17 +3,17 @@
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.copying import empty_like
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.elementwise import elementwise
-from ...kernel.number import Number, number
-from ...kernel.plan import empty, on_cpu
-from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, TO_FLOAT, Expression, pointwise
-from ...kernel.registry import op
-from ...kernel.shapes import wrap_dim
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, TO_FLOAT, Expression, pointwise
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.shapes import wrap_dim
+from ...plan.builder import empty, on_cpu
+from ...plan.number import Number, number
+from ...templates.copying import empty_like
+from ...templates.elementwise import elementwise
 from .formulas import NAN, Parameter, logistic, or_nan
 
 pointwise("sigmoid", TO_FLOAT)(logistic)

@@ -7,13 +7,13 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import ALL, FLOATS, NUMERIC
-from ...kernel.number import Number, number
-from ...kernel.plan import on_cpu
-from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, Operand, Rule, pointwise
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import ALL, FLOATS, NUMERIC
+from ...plan.builder import on_cpu
+from ...plan.number import Number, number
 
 ARITHMETIC = Rule(ALL, rounds_numbers=False)
 SCALING = Rule(to_float=True, rounds_numbers=False)

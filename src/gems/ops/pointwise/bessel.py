@@ -5,8 +5,8 @@ import math
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.pointwise import TO_FLOAT, pointwise
+from ...dispatch.pointwise import TO_FLOAT, pointwise
+from ...language import libdevice
 from .formulas import INF, NAN, PI, WIDE
 
 _EULER = tl.constexpr(0.5772156649015329)

@@ -4,10 +4,10 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.dtypes import FLOATS
-from ...kernel.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...dispatch.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.dtypes import FLOATS
 from .formulas import INF
 
 PREDICATE = Rule(result=torch.bool, mixes=False)

@@ -4,13 +4,13 @@ import torch
 import triton
 from triton.runtime.jit import JITFunction
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.dtypes import WIDE_FLOATS
-from ...kernel.elementwise import elementwise
-from ...kernel.plan import Deferred, empty, later
-from ...kernel.pointwise import Expression, Rule
-from ...kernel.registry import op
+from ...dispatch.pointwise import Expression, Rule
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.dtypes import WIDE_FLOATS
+from ...plan.builder import Deferred, empty, later
+from ...templates.elementwise import elementwise
 
 
 def _from_parts(formula: JITFunction, *operands: Array) -> Deferred:

@@ -5,13 +5,13 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import INTEGERS, NUMERIC, opmath
-from ...kernel.elementwise import for_each
-from ...kernel.plan import on_cpu
-from ...kernel.pointwise import TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import INTEGERS, NUMERIC, opmath
+from ...plan.builder import on_cpu
+from ...templates.elementwise import for_each
 from .arithmetic import SCALING
 from .formulas import anywhere, rounded, spread
 

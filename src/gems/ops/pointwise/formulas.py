@@ -5,11 +5,11 @@ import math
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.blocks import convert, widen
-from ...kernel.dtypes import WIDE_FLOATS
-from ...kernel.number import Number
-from ...kernel.pointwise import Rule
+from ...dispatch.pointwise import Rule
+from ...language import libdevice
+from ...language.blocks import convert, widen
+from ...meta.dtypes import WIDE_FLOATS
+from ...plan.number import Number
 
 Parameter = Number | float
 WIDE = Rule(WIDE_FLOATS, to_float=True)  # Torch has no half kernel for most special functions.

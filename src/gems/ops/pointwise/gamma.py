@@ -6,12 +6,12 @@ from fractions import Fraction
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import WIDE_FLOATS
-from ...kernel.plan import on_cpu
-from ...kernel.pointwise import FLOAT_ONLY, TO_FLOAT, Expression, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, TO_FLOAT, Expression, Rule, pointwise
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import WIDE_FLOATS
+from ...plan.builder import on_cpu
 from .formulas import INF, NAN, PI, WIDE, anywhere, spread
 
 

@@ -5,11 +5,11 @@ import math
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.pointwise import SAME_FLOAT, Expression, pointwise
-from ...kernel.polynomials import polynomial, short_exp2
+from ...dispatch.pointwise import SAME_FLOAT, Expression, pointwise
+from ...language import libdevice
+from ...language.polynomials import polynomial, short_exp2
+from ...meta.array import Array
+from ...meta.declining import require
 from .formulas import ROOT_HALF, logistic
 
 _PEAK_DENSITY = tl.constexpr(1 / math.sqrt(2 * math.pi))

@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.dtypes import BITWISE, INTEGERS
-from ...kernel.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...dispatch.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...meta.array import Array
+from ...meta.dtypes import BITWISE, INTEGERS
 
 BITS = Rule(BITWISE)
 

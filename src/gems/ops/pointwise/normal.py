@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from ...compiler.frontend.libdevice.forwarding import forwarded
-from ...kernel import libdevice
-from ...kernel.pointwise import TO_FLOAT, pointwise
+from ...dispatch.pointwise import TO_FLOAT, pointwise
+from ...interop.triton_builtins.forwarding import forwarded
+from ...language import libdevice
 from .formulas import ROOT_HALF, WIDE
 
 _normal_quantile = forwarded("normcdfinv")

@@ -4,15 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.copying import empty_like, full
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, HALVES, INTEGERS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.operands import As
-from ...kernel.plan import on_cpu
-from ...kernel.pointwise import (
+from ...dispatch.pointwise import (
     FLOAT_ONLY,
     SAME_FLOAT,
     SAME_NUMERIC,
@@ -22,7 +14,15 @@ from ...kernel.pointwise import (
     Rule,
     pointwise,
 )
-from ...kernel.registry import call, op
+from ...dispatch.registry import call, op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, HALVES, INTEGERS, opmath
+from ...plan.builder import on_cpu
+from ...templates.copying import empty_like, full
+from ...templates.elementwise import elementwise
+from ...templates.operands import As
 from .arithmetic import ARITHMETIC, mul
 from .formulas import INF, PI, rounded
 

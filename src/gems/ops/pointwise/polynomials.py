@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.pointwise import Expression, Operand, pointwise
+from ...dispatch.pointwise import Expression, Operand, pointwise
+from ...language import libdevice
 from .formulas import NAN, WIDE, anywhere, spread
 
 _LONGEST_CHEBYSHEV_RECURRENCE = tl.constexpr(8)

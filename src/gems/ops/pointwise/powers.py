@@ -5,12 +5,12 @@ import math
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC
-from ...kernel.number import Scalar
-from ...kernel.pointwise import FLOAT_ONLY, SAME_NUMERIC, TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_NUMERIC, TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC
+from ...plan.number import Scalar
 from .formulas import INF, anywhere, at_least, spread
 
 _LOG2_E = tl.constexpr(math.log2(math.e))

@@ -4,15 +4,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, limits
-from ...kernel.elementwise import elementwise
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.number import Number, number
-from ...kernel.plan import on_cpu
-from ...kernel.pointwise import FLOAT_ONLY, SAME_FLOAT, SAME_NUMERIC, Expression, Rule, pointwise
-from ...kernel.registry import op
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, SAME_NUMERIC, Expression, Rule, pointwise
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, limits
+from ...meta.layouts import format_strides, suggested_format
+from ...plan.builder import on_cpu
+from ...plan.number import Number, number
+from ...templates.elementwise import elementwise
 from .arithmetic import ARITHMETIC, mul
 from .formulas import Parameter, or_nan
 

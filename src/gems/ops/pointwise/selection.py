@@ -4,13 +4,13 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.copying import identity
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, limits
-from ...kernel.number import Number, item, number
-from ...kernel.operands import As
-from ...kernel.pointwise import SAME_NUMERIC, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import SAME_NUMERIC, Expression, Operand, Rule, pointwise
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, limits
+from ...plan.number import Number, item, number
+from ...templates.copying import identity
+from ...templates.operands import As
 from .formulas import INF, at_least, at_most
 
 SAME_DTYPE = Rule(mixes=False, rounds_parameters=True)

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.pointwise import FLOAT_ONLY, TO_FLOAT, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, TO_FLOAT, pointwise
+from ...language import libdevice
 from .formulas import PI
 
 

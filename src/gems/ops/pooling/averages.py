@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, HALVES
-from ...kernel.plan import on_cpu
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, HALVES
+from ...plan.builder import on_cpu
 from ..resampling.separable import resample
 from ..resampling.taps import Taps, spans
 from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding

@@ -11,10 +11,10 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel.array import Array
-from ...kernel.blocks import store, unravel, widen
-from ...kernel.launch import launch, tiles
-from ...kernel.shapes import cdiv, fit
+from ...language.blocks import store, unravel, widen
+from ...meta.array import Array
+from ...meta.shapes import cdiv, fit
+from ...plan.launch import launch, tiles
 from .windows import Windows
 
 _UNSPECIALISED = ["m", "sizes", "counts", "windows", "turns", "turn_count"]

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.copying import dense_in_order, fill
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, limits
-from ...kernel.launch import tiles
-from ...kernel.layouts import suggested_format
-from ...kernel.outputs import laid_out_alike
-from ...kernel.places import Places
-from ...kernel.plan import on_cpu
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
-from ...kernel.shapes import channels_last_order
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, limits
+from ...meta.layouts import suggested_format
+from ...meta.shapes import channels_last_order
+from ...plan.builder import on_cpu
+from ...plan.launch import tiles
+from ...templates.copying import dense_in_order, fill
+from ...templates.indexed_view import Places
+from ...templates.outputs import laid_out_alike
+from ...templates.scattering import scatter
 from . import kernels
 from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.plan import empty
-from ...kernel.shapes import Shape, cdiv, per_axis
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.layouts import format_strides, suggested_format
+from ...meta.shapes import Shape, cdiv, per_axis
+from ...plan.builder import empty
 from ..resampling.taps import Taps
 
 

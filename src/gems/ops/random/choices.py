@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.copying import copy
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, limits, opmath
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.outputs import sized
-from ...kernel.philox import BITS, Generator, sample, uniform_noise
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import call, op
+from ...dispatch.registry import call, op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, limits, opmath
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import copy
+from ...templates.elementwise import elementwise, for_each
+from ...templates.outputs import sized
+from ...templates.philox import BITS, Generator, sample, uniform_noise
 from ..sorting.rows import as_rows, sort_rows
 from ..sorting.selecting import select_rows
 

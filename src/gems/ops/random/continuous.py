@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.blocks import convert
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, limits
-from ...kernel.outputs import never_resized
-from ...kernel.philox import Generator, normal_noise, sample, uniform_noise
-from ...kernel.plan import empty, later
-from ...kernel.registry import call, op
-from ...kernel.shapes import broadcast_shapes
+from ...dispatch.registry import call, op
+from ...language import libdevice
+from ...language.blocks import convert
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, limits
+from ...meta.shapes import broadcast_shapes
+from ...plan.builder import empty, later
+from ...templates.outputs import never_resized
+from ...templates.philox import Generator, normal_noise, sample, uniform_noise
 
 
 @triton.jit

@@ -6,17 +6,17 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.copying import clone, empty_like, fill
-from ...kernel.declining import decline, require
-from ...kernel.dtypes import FLOATS, NUMERIC, limits
-from ...kernel.elementwise import for_each
-from ...kernel.number import number
-from ...kernel.philox import BITS, Generator, sample, uniform_noise
-from ...kernel.plan import on_cpu
-from ...kernel.redirects import redirect
-from ...kernel.registry import op
+from ...dispatch.redirects import redirect
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import decline, require
+from ...meta.dtypes import FLOATS, NUMERIC, limits
+from ...plan.builder import on_cpu
+from ...plan.number import number
+from ...templates.copying import clone, empty_like, fill
+from ...templates.elementwise import for_each
+from ...templates.philox import BITS, Generator, sample, uniform_noise
 
 
 @triton.jit

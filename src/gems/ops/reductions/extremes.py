@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, coordinate, iota
-from ...kernel.blocks import reduce_with
-from ...kernel.combiners import extreme, larger, smaller, total_type
-from ...kernel.declining import require
-from ...kernel.dtypes import NUMERIC, limits
-from ...kernel.operands import As
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduce, reduced_dims, reduced_shape
-from ...kernel.registry import op
-from ...kernel.shapes import Shape
+from ...dispatch.registry import op
+from ...language.blocks import reduce_with
+from ...language.combiners import extreme, larger, smaller, total_type
+from ...meta.array import Array, coordinate, iota
+from ...meta.declining import require
+from ...meta.dtypes import NUMERIC, limits
+from ...meta.shapes import Shape
+from ...plan.builder import empty
+from ...templates.operands import As
+from ...templates.reduction import Reduction, reduce, reduced_dims, reduced_shape
 from .results import Dims, count_of, reduced
 
 

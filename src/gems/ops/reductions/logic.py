@@ -8,16 +8,16 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel.array import Array
-from ...kernel.combiners import plus
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.number import number
-from ...kernel.operands import As
-from ...kernel.plan import Deferred, later, on_cpu
-from ...kernel.reduction import Reduction, reduced_dims
-from ...kernel.registry import op
-from ...kernel.shapes import broadcast_shapes
+from ...dispatch.registry import op
+from ...language.combiners import plus
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...meta.shapes import broadcast_shapes
+from ...plan.builder import Deferred, later, on_cpu
+from ...plan.number import number
+from ...templates.operands import As
+from ...templates.reduction import Reduction, reduced_dims
 from .results import Dims, reduced
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ...kernel.array import Array
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction, reduce, reduced_shape, shape_of
+from ...meta.array import Array
+from ...plan.builder import empty
+from ...templates.reduction import Reduction, reduce, reduced_shape, shape_of
 
 Dims = int | list[int] | None
 

@@ -2,16 +2,15 @@
 
 import triton
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import precise_type
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.operands import As
-from ...kernel.plan import empty
-from ...kernel.reduction import reduce, reduced_dims, reduced_shape
-from ...kernel.registry import op
-from ...kernel.statistics import moments
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...plan.builder import empty
+from ...templates.operands import As
+from ...templates.reduction import precise_type, reduce, reduced_dims, reduced_shape
+from ...templates.statistics import moments
 from .results import Dims, count_of
 
 

@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import plus, times, total_type
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, NUMERIC, opmath
-from ...kernel.operands import As
-from ...kernel.plan import default_dtype
-from ...kernel.reduction import Reduction, reduced_dims
-from ...kernel.registry import op
-from ...kernel.statistics import exponentials
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import plus, times, total_type
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, NUMERIC, opmath
+from ...plan.builder import default_dtype
+from ...templates.operands import As
+from ...templates.reduction import Reduction, reduced_dims
+from ...templates.statistics import exponentials
 from .results import Dims, count_of, reduced
 
 

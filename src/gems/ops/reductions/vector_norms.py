@@ -6,15 +6,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array
-from ...kernel.combiners import larger, plus, smaller
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.number import number
-from ...kernel.operands import As
-from ...kernel.reduction import Reduction, reduced_dims
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import larger, plus, smaller
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.number import number
+from ...templates.operands import As
+from ...templates.reduction import Reduction, reduced_dims
 from .logic import is_nonzero
 from .results import Dims, count_of, reduced
 

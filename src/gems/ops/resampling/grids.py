@@ -4,20 +4,20 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel import libdevice
-from ...kernel.array import Array, iota
-from ...kernel.blocks import widen
-from ...kernel.combiners import plus, times
-from ...kernel.copying import cast, contiguous, full
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, opmath
-from ...kernel.elementwise import elementwise
-from ...kernel.operands import Pointer
-from ...kernel.places import Places
-from ...kernel.plan import empty, on_cpu
-from ...kernel.reduction import Reduction, reduce
-from ...kernel.registry import op
-from ...kernel.scattering import scatter
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.blocks import widen
+from ...language.combiners import plus, times
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, opmath
+from ...plan.builder import empty, on_cpu
+from ...templates.copying import cast, contiguous, full
+from ...templates.elementwise import elementwise
+from ...templates.indexed_view import Places
+from ...templates.operands import Pointer
+from ...templates.reduction import Reduction, reduce
+from ...templates.scattering import scatter
 
 _SIDES = {0: 2, 1: 1, 2: 4}  # Taps along an axis, by torch's mode: bilinear, nearest, bicubic.
 _PADDINGS = {0: "zeros", 1: "border", 2: "reflection"}

@@ -8,14 +8,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.blocks import store, unravel, widen
-from ...kernel.copying import bits, copy, dense_in_order
-from ...kernel.dtypes import opmath
-from ...kernel.launch import launch, tiles
-from ...kernel.plan import empty
-from ...kernel.shapes import cdiv, fit, with_size
-from ...kernel.tables import table
+from ...language.blocks import store, unravel, widen
+from ...meta.array import Array
+from ...meta.dtypes import opmath
+from ...meta.shapes import cdiv, fit, with_size
+from ...plan.builder import empty
+from ...plan.launch import launch, tiles
+from ...plan.tables import table
+from ...templates.copying import bits, copy, dense_in_order
 from .taps import Taps
 
 _MOST_UNROLLED = 6

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...kernel.array import Array
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS, HALVES
-from ...kernel.layouts import format_strides, suggested_format
-from ...kernel.plan import empty, on_cpu
-from ...kernel.registry import op
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS, HALVES
+from ...meta.layouts import format_strides, suggested_format
+from ...plan.builder import empty, on_cpu
 from . import taps
 from .separable import resample
 from .taps import Resizing, Taps

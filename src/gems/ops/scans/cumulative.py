@@ -7,18 +7,18 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...kernel import libdevice
-from ...kernel.array import Array, coordinate, iota
-from ...kernel.combiners import extreme, larger, plus, precise_type, smaller, times, total_type
-from ...kernel.copying import copy
-from ...kernel.declining import require
-from ...kernel.dtypes import FLOATS
-from ...kernel.operands import As
-from ...kernel.plan import empty
-from ...kernel.reduction import Reduction
-from ...kernel.registry import op
-from ...kernel.scan import scan
-from ...kernel.shapes import wrap_dim
+from ...dispatch.registry import op
+from ...language import libdevice
+from ...language.combiners import extreme, larger, plus, smaller, times, total_type
+from ...meta.array import Array, coordinate, iota
+from ...meta.declining import require
+from ...meta.dtypes import FLOATS
+from ...meta.shapes import wrap_dim
+from ...plan.builder import empty
+from ...templates.copying import copy
+from ...templates.operands import As
+from ...templates.reduction import Reduction, precise_type
+from ...templates.scan import scan
 from ..reductions.extremes import winner
 from ..reductions.sums import summed_type
 

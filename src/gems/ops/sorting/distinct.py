@@ -4,13 +4,13 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.copying import bits, contiguous, fill
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise, for_each
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty, read
-from ...kernel.registry import call, op
+from ...dispatch.registry import call, op
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...plan.builder import empty, read
+from ...templates.copying import bits, contiguous, fill
+from ...templates.elementwise import elementwise, for_each
+from ...templates.operands import Pointer
 from .rows import sort_rows
 
 Distinct = tuple[Array, Array, Array]  # The values, each element's number among them, and their counts.

@@ -3,12 +3,12 @@
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.launch import launch, tiles
-from ...kernel.plan import empty
-from ...kernel.shapes import cdiv
+from ...meta.array import Array
+from ...meta.shapes import cdiv
+from ...plan.builder import empty
+from ...plan.launch import launch, tiles
+from .keys import padded
 from .network import merge_bitonic
-from .words import padded
 
 
 @triton.jit

@@ -4,21 +4,21 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.copying import clone
-from ...kernel.declining import require
-from ...kernel.dtypes import NUMERIC
-from ...kernel.elementwise import elementwise
-from ...kernel.layouts import preserved_strides
-from ...kernel.operands import Pointer
-from ...kernel.plan import on_cpu, setting
-from ...kernel.reduction import reduced_shape
-from ...kernel.registry import op
-from ...kernel.shapes import with_size, wrap_dim
+from ...dispatch.registry import op
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.dtypes import NUMERIC
+from ...meta.layouts import preserved_strides
+from ...meta.shapes import with_size, wrap_dim
+from ...plan.builder import on_cpu, setting
+from ...templates.copying import clone
+from ...templates.elementwise import elementwise
+from ...templates.operands import Pointer
+from ...templates.reduction import reduced_shape
+from .keys import row_starts
 from .rows import Ordered, as_rows, empty_ordered, from_rows, sort_rows
 from .searching import bisect
 from .selecting import select_rows
-from .words import row_starts
 
 
 @op("sort", "sort.stable")

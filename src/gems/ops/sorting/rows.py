@@ -6,17 +6,17 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array
-from ...kernel.copying import bits, contiguous, copy
-from ...kernel.declining import require
-from ...kernel.elementwise import elementwise
-from ...kernel.launch import launch, tiles, workers
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty
-from ...kernel.shapes import Shape, cdiv, contiguous_strides, fit, with_size
+from ...meta.array import Array
+from ...meta.declining import require
+from ...meta.shapes import Shape, cdiv, contiguous_strides, fit, with_size
+from ...plan.builder import empty
+from ...plan.launch import launch, tiles, workers
+from ...templates.copying import bits, contiguous, copy
+from ...templates.elementwise import elementwise
+from ...templates.operands import Pointer
+from .keys import KEY_TYPES, key_of, row_starts, unpack, word_type
 from .merging import merge_runs
 from .runs import DIGITS, by_comparing_all, by_network, by_radix
-from .words import KEY_TYPES, key_of, row_starts, unpack, word_type
 
 Ordered = tuple[Array, Array]  # Values, and the positions that they came from.
 

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
+from .keys import padded, unpack, word_at
 from .network import sort_bitonic, transpose_each
-from .words import padded, unpack, word_at
 
 DIGITS = tl.constexpr(256)
 

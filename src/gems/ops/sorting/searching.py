@@ -4,17 +4,17 @@ import torch
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, iota
-from ...kernel.blocks import widen
-from ...kernel.copying import cast, contiguous, full
-from ...kernel.declining import require
-from ...kernel.dtypes import NUMERIC, result_type
-from ...kernel.elementwise import elementwise
-from ...kernel.number import Number
-from ...kernel.operands import As, Pointer
-from ...kernel.plan import empty
-from ...kernel.registry import call, op
-from ...kernel.shapes import Shape
+from ...dispatch.registry import call, op
+from ...language.blocks import widen
+from ...meta.array import Array, iota
+from ...meta.declining import require
+from ...meta.dtypes import NUMERIC, result_type
+from ...meta.shapes import Shape
+from ...plan.builder import empty
+from ...plan.number import Number
+from ...templates.copying import cast, contiguous, full
+from ...templates.elementwise import elementwise
+from ...templates.operands import As, Pointer
 from .rows import sort_rows
 
 _MOST_COMPARED = 64  # A larger set is sorted and searched.

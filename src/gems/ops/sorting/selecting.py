@@ -7,15 +7,15 @@ pass over the row leaves two much shorter problems of the same kind.
 import triton
 import triton.language as tl
 
-from ...kernel.array import Array, coordinate, iota
-from ...kernel.copying import bits
-from ...kernel.elementwise import elementwise
-from ...kernel.launch import tiles
-from ...kernel.operands import Pointer
-from ...kernel.plan import empty
-from ...kernel.registry import call
+from ...dispatch.registry import call
+from ...meta.array import Array, coordinate, iota
+from ...plan.builder import empty
+from ...plan.launch import tiles
+from ...templates.copying import bits
+from ...templates.elementwise import elementwise
+from ...templates.operands import Pointer
+from .keys import KEY_TYPES, key_of, row_starts
 from .rows import Ordered, sort_rows
-from .words import KEY_TYPES, key_of, row_starts
 
 
 @triton.jit

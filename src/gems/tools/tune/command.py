@@ -8,7 +8,7 @@ import torch
 
 from ...backends import tuned
 from ...backends.selection import selected_backend
-from ...kernel.entry import forget_plans
+from ...dispatch.entry import forget_plans
 from ...userfiles import UserError, write_text
 from ..shapes import Shape, format_dtype, format_shape, parse_dtype, parse_shape
 from ..timing import format_seconds

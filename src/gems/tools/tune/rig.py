@@ -16,7 +16,7 @@ import gems
 from ...backends import tiles, tuned
 from ...backends.backend import Backend
 from ...backends.tiles import Facts, Tiles
-from ...kernel.entry import forget_plans
+from ...dispatch.entry import forget_plans
 from ...userfiles import UserError
 from .. import timing
 from ..inputs import Maker

@@ -41,7 +41,7 @@ def _alignment(backend: Backend) -> int:
     """A block that is a multiple of this stays one: a vector's lanes, or the least side of a GPU's `dot`."""
     if not backend.is_cpu:
         return 16
-    from ...compiler.llvm import host_target
+    from ...runtime.llvm import host_target
 
     return host_target().lanes
 

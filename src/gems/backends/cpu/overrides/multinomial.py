@@ -7,15 +7,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ....kernel.array import Array
-from ....kernel.blocks import widen
-from ....kernel.dtypes import FLOATS
-from ....kernel.launch import launch, tiles
-from ....kernel.philox import Generator, sample, uniform_noise
-from ....kernel.plan import empty
-from ....kernel.registry import op
-from ....kernel.shapes import cdiv
+from ....dispatch.registry import op
+from ....language.blocks import widen
+from ....meta.array import Array
+from ....meta.dtypes import FLOATS
+from ....meta.shapes import cdiv
 from ....ops.random import choices
+from ....plan.builder import empty
+from ....plan.launch import launch, tiles
+from ....templates.philox import Generator, sample, uniform_noise
 
 
 @triton.jit

@@ -8,12 +8,12 @@ import torch
 import triton
 import triton.language as tl
 
-from ....kernel.array import Array, iota
-from ....kernel.copying import bits
-from ....kernel.elementwise import elementwise, for_each
-from ....kernel.operands import Pointer
-from ....kernel.registry import op
+from ....dispatch.registry import op
+from ....meta.array import Array, iota
 from ....ops.pointwise import selection
+from ....templates.copying import bits
+from ....templates.elementwise import elementwise, for_each
+from ....templates.operands import Pointer
 
 _LEAST_TO_SKIP = 1 << 16  # Elements; smaller operands come from the cache, and looking first gains nothing.
 

@@ -2,16 +2,16 @@
 
 import torch
 
-from ....kernel.array import Array
-from ....kernel.declining import require
-from ....kernel.dtypes import FLOATS, opmath
-from ....kernel.layouts import format_strides, suggested_format
-from ....kernel.number import Number
-from ....kernel.plan import empty
-from ....kernel.registry import op
-from ....kernel.shapes import Shape
+from ....dispatch.registry import op
+from ....meta.array import Array
+from ....meta.declining import require
+from ....meta.dtypes import FLOATS, opmath
+from ....meta.layouts import format_strides, suggested_format
+from ....meta.shapes import Shape
 from ....ops.norms.batch import batch_norm, batch_norm_backward
 from ....ops.norms.standardizing import Gradients
+from ....plan.builder import empty
+from ....plan.number import Number
 
 _DTYPES = FLOATS - {torch.bfloat16}
 

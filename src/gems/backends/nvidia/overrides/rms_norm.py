@@ -5,18 +5,18 @@ import math
 import torch
 import triton
 
-from ....kernel.array import Array
-from ....kernel.combiners import plus
-from ....kernel.copying import reshape
-from ....kernel.declining import require
-from ....kernel.dtypes import FLOATS, opmath
-from ....kernel.normalization import normalize
-from ....kernel.plan import empty
-from ....kernel.reduction import Reduction, reduced_shape
-from ....kernel.registry import op
+from ....dispatch.registry import op
+from ....language.combiners import plus
+from ....meta.array import Array
+from ....meta.declining import require
+from ....meta.dtypes import FLOATS, opmath
 from ....ops.norms.layer import row_dims
 from ....ops.norms.rows import row_gradients
 from ....ops.norms.standardizing import inverse_rms, parameter_type, standardized
+from ....plan.builder import empty
+from ....templates.copying import reshape
+from ....templates.normalization import normalize
+from ....templates.reduction import Reduction, reduced_shape
 
 
 @triton.jit

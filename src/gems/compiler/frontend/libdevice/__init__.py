@@ -1,1 +1,0 @@
-"""`triton.language.extra.libdevice` on a CPU, and the formulas that other vendors borrow from it."""

@@ -1,1 +1,0 @@
-"""What ops are made from. docs/adding-an-op.md shows how the pieces fit."""

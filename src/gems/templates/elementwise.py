@@ -1,0 +1,121 @@
+"""One kernel for every map over arrays of any strides.
+
+Dimensions are ordered as the output lies in memory and merged where all operands allow. A program
+takes a tile of the last two, and finds its place in the others from its id.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+from ..language.blocks import apply_formula, offset_of, read_tile, store, unravel
+from ..meta.array import Array, Strides
+from ..meta.shapes import Shape, cdiv, coalesce, fit
+from ..plan.builder import active
+from ..plan.launch import launch, tiles
+from .operands import Operands
+
+_SHORTEST_TRANSPOSED_SIDE = 8
+_LONG_SIDE = 32
+
+
+@triton.jit
+def _elementwise(
+    outputs, output_strides, operands, strides, types, sizes, tile_counts,
+    FORMULA: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    INDEX: tl.constexpr, SPREADS: tl.constexpr = False,
+):  # fmt: skip
+    RANK: tl.constexpr = len(sizes)
+    if RANK == 1:
+        column = tl.program_id(0).to(INDEX) * COLUMNS + tl.arange(0, COLUMNS)
+        coordinates, active = (column,), column < sizes[0]
+    else:
+        tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
+        row = (tile[RANK - 2] * ROWS + tl.arange(0, ROWS))[:, None]
+        column = (tile[RANK - 1] * COLUMNS + tl.arange(0, COLUMNS))[None, :]
+        coordinates = tile[: RANK - 2] + (row, column)
+        active = (row < sizes[RANK - 2]) & (column < sizes[RANK - 1])
+
+    results = apply_formula(
+        FORMULA,
+        read_tile,
+        operands,
+        strides,
+        types,
+        (coordinates, sizes[RANK - 2], sizes[RANK - 1], SPREADS),
+        active,
+    )
+    for k in tl.static_range(len(outputs)):
+        store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
+
+
+def elementwise(formula: JITFunction, out: Array | Sequence[Array], *operands: Any) -> None:
+    """Stores `formula(*operands)` at each element of `out`, which may be several arrays of one shape.
+
+    Arrays are broadcast and loaded, half types as fp32. Other operands arrive as `launch` passes
+    them. If the formula's last parameter is `active`, it gets the mask of the elements that exist.
+    """
+    outputs = [out] if isinstance(out, Array) else list(out)
+    _map(formula, outputs[0].shape, outputs, operands)
+
+
+def for_each(formula: JITFunction, shape: Sequence[int], *operands: Any) -> None:
+    """As `elementwise`, for a formula that returns nothing: it asserts, or stores by itself."""
+    _map(formula, tuple(shape), [], operands)
+
+
+def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequence[Any]) -> None:
+    operands = Operands(given, shape)
+    arrays = [*outputs, *operands.walked.values()]
+    if 0 in shape:
+        return
+    if len(outputs) == 1:
+        allow_coinciding(outputs[0], arrays[1:])
+    layout, sizes, strides = _arrange(shape, arrays)
+    facts = {"itemsize": arrays[0].dtype.itemsize, "elements": math.prod(sizes)}
+    config = tiles("elementwise", layout=layout, **facts)
+    long_dims = [dim for dim, size in enumerate(sizes) if size >= _LONG_SIDE]
+    if sizes[-1] < config.pop("shortest_row", 0) and long_dims:
+        # Rows that fill no vector cost more than strided accesses along a longer dimension.
+        order = [*(dim for dim in range(len(sizes)) if dim != long_dims[-1]), long_dims[-1]]
+        sizes, *strides = (tuple(own[dim] for dim in order) for own in (sizes, *strides))
+        config = tiles("elementwise", layout="strided", **facts)
+    columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
+    rows = max(config.pop("BLOCK") // columns, 1)
+    counts = [*sizes[:-2], *(cdiv(size, rows) for size in sizes[-2:-1]), cdiv(sizes[-1], columns)]
+    launch(
+        _elementwise, math.prod(counts), outputs, [Strides(own) for own in strides[: len(outputs)]],
+        *operands.arguments(strides[len(outputs) :]), sizes, counts,
+        formula, rows, columns, **config,
+    )  # fmt: skip
+
+
+def _arrange(shape: Shape, arrays: list[Array]) -> tuple[str, Shape, list[Shape]]:
+    order = arrays[0].memory_order
+    sizes, strides = coalesce(
+        [shape[dim] for dim in order], [array.permute(order).strides for array in arrays]
+    )
+    if len(sizes) <= 1:
+        return "flat", sizes or (1,), [own or (1,) for own in strides]
+
+    last = len(sizes) - 1
+    loaded = [own for own, array in zip(strides, arrays, strict=True) if array.buffer]
+    across = [own.index(1) for own in loaded if own[last] not in (0, 1) and 1 in own]
+    is_transposed = bool(across) and min(sizes[across[0]], sizes[last]) >= _SHORTEST_TRANSPOSED_SIDE
+    # The tile's rows go along a dimension that is long enough to fill them.
+    rows = across[0] if is_transposed else max(reversed(range(last)), key=lambda dim: min(sizes[dim], 16))
+    order = [*(dim for dim in range(last) if dim != rows), rows, last]
+    sizes, *strides = (tuple(own[dim] for dim in order) for own in (sizes, *strides))
+    return "transposed" if is_transposed else "rows", sizes, strides
+
+
+def allow_coinciding(out: Array, inputs: list[Array]) -> None:
+    """An input may be the very tensor that is written: each element is read before it is stored."""
+    plan = active.get()
+    for array in inputs:
+        if out.buffer and array.buffer and (array.strides, array.offset) == (out.strides, out.offset):
+            plan.may_coincide.add((out.buffer, array.buffer))

@@ -1,0 +1,222 @@
+"""One kernel for every reduction over any dimensions of arrays of any strides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+from ..language.blocks import apply_formula, convert, read_tile, reduce_with, store, unravel
+from ..language.combiners import total_type
+from ..meta.array import Array, Strides
+from ..meta.declining import require
+from ..meta.shapes import Shape, wrap_dims
+from ..plan.builder import empty, on_cpu
+from ..plan.launch import launch
+from .operands import Operands
+from .reduction_tiling import Sweep, locate, locate_result, steps_of
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`finish(*combine(prepare(*operands), ...), *parameters)`, on totals of one or more fields.
+
+    `combine` takes the fields of two totals, in any order, and returns those of one. If it has only
+    two parameters it is applied to each field apart, which is much faster on a CPU. Fields that depend
+    on each other get that speed from `fold(*values, active, count, AXIS)`, which turns a whole tile
+    into a total by plain sums and maxima.
+    """
+
+    combine: JITFunction
+    identity: Sequence[int | float]
+    dtypes: Sequence[torch.dtype]
+    prepare: JITFunction | None = None  # By default the operands are the fields.
+    finish: JITFunction | None = None  # By default the fields are the results.
+    fold: JITFunction | None = None
+
+    @property
+    def merging(self) -> "Reduction":
+        """The same reduction, of operands that are totals already."""
+        return replace(self, prepare=None, fold=None)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "identity": list(map(tl.constexpr, self.identity)), "fields": self.dtypes,
+            "PREPARE": self.prepare, "FOLD": self.fold, "COMBINE": self.combine,
+            "APART": len(self.combine.arg_names) == 2, "FINISH": self.finish,
+        }  # fmt: skip
+
+
+@triton.jit
+def filled(SHAPE: tl.constexpr, identity, fields):
+    totals: tl.tuple = ()
+    for k in tl.static_range(len(fields)):
+        totals += (tl.full(SHAPE, identity[k], fields[k]),)
+    return totals
+
+
+@triton.jit
+def as_fields(values, active, identity, fields):
+    masked: tl.tuple = ()
+    for k in tl.static_range(len(fields)):
+        masked += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
+    return masked
+
+
+@triton.jit
+def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
+    if APART:
+        totals: tl.tuple = ()
+        for k in tl.static_range(len(left)):
+            totals += (COMBINE(left[k], right[k]),)
+    else:
+        totals = COMBINE(*left, *right)
+    return totals
+
+
+@triton.jit
+def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
+    if APART:
+        totals: tl.tuple = ()
+        for k in tl.static_range(len(blocks)):
+            totals += (reduce_with(blocks[k], AXIS, COMBINE),)
+    else:
+        totals = reduce_with(blocks, AXIS, COMBINE)
+    return totals
+
+
+@triton.jit
+def _stream_tile(operand, strides, DTYPE: tl.constexpr, place, active):
+    """For the table's `STREAMS`: what is read only once should not push other data out of the cache."""
+    return read_tile(operand, strides, DTYPE, place, active, "evict_first")
+
+
+@triton.jit
+def total_of_step(
+    tile, step, extent, operands, strides, types, identity, fields,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr,
+):  # fmt: skip
+    coordinates, active, count = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+    if FOLD is not None:
+        totals = FOLD(
+            *apply_formula(
+                PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
+                (coordinates, extent[0], extent[1], extent[5]), active,
+            ),
+            active, count, AXIS,
+        )  # fmt: skip
+    else:
+        values = apply_formula(
+            PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
+            (coordinates, extent[0], extent[1], extent[5]), active,
+        )  # fmt: skip
+        totals = as_fields(values, active, identity, fields)
+        if not DEFERRED:
+            totals = total_along(totals, AXIS, COMBINE, APART)
+    return totals
+
+
+@triton.jit
+def total_of_part(
+    tile, extent, operands, strides, types, identity, fields,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr,
+):  # fmt: skip
+    """If `DEFERRED`, each element of the tile keeps a total of its own until the last step."""
+    if DEFERRED:
+        totals = filled((KEPT, REDUCED) if AXIS == 1 else (REDUCED, KEPT), identity, fields)
+    else:
+        totals = filled((KEPT,), identity, fields)
+    first, last = steps_of(tile, extent)
+    for step in range(first, last):
+        new = total_of_step(
+            tile, step, extent, operands, strides, types, identity, fields,
+            PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+        )  # fmt: skip
+        totals = combined(totals, new, COMBINE, APART)
+    if DEFERRED:
+        totals = total_along(totals, AXIS, COMBINE, APART)
+    return totals
+
+
+@triton.jit(do_not_specialize=["tile_counts"])
+def _reduce(
+    outputs, output_strides, operands, strides, types, parameters, identity, fields, tile_counts, extent,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
+    APART: tl.constexpr, FINISH: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    DEFERRED: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
+    totals = total_of_part(
+        tile, extent, operands, strides, types, identity, fields,
+        PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+    )  # fmt: skip
+    if FINISH is not None:
+        totals = (FINISH(*totals, *parameters),) if len(outputs) == 1 else FINISH(*totals, *parameters)
+    for k in tl.static_range(len(outputs)):
+        offsets, exists = locate_result(tile, output_strides[k], extent, KEPT)
+        store(outputs[k] + offsets, totals[k], exists)
+
+
+def reduced_dims(dims: int | Sequence[int] | None, rank: int) -> Shape:
+    """None and an empty list mean all of them."""
+    require(rank <= 64)
+    return tuple(range(rank)) if dims is None or dims == [] else wrap_dims(dims, rank)
+
+
+def reduced_shape(shape: Sequence[int], dims: Sequence[int], keepdim: bool) -> Shape:
+    return tuple(1 if dim in dims else size for dim, size in enumerate(shape) if keepdim or dim not in dims)
+
+
+def shape_of(operands: Sequence[Any]) -> Shape:
+    return getattr(operands[0], "operand", operands[0]).shape
+
+
+def reduce(
+    reduction: Reduction,
+    out: Array | Sequence[Array],
+    operands: Sequence[Any],
+    dims: Sequence[int],
+    parameters: Sequence[Any] = (),
+) -> None:
+    """Reduces over `dims` of the first operand, to whose shape the others are broadcast.
+
+    Operands are as for `elementwise`. `out` has the other dimensions, with or without ones for `dims`.
+    """
+    inputs = Operands(operands, shape_of(operands))
+    sweep = Sweep("reduce", list(inputs.walked.values()), [out] if isinstance(out, Array) else out, dims)
+    if sweep.parts > 1:
+        reduce(reduction.merging, sweep.results, totals_of_parts(reduction, sweep, inputs), [0], parameters)
+    else:
+        strides = [Strides((0, *each.strides)) for each in sweep.results]
+        _launch(reduction, sweep, inputs, sweep.results, strides, parameters)
+
+
+def totals_of_parts(reduction: Reduction, sweep: Sweep, inputs: Operands) -> list[Array]:
+    """An array for each field, whose first dimension counts the parts."""
+    totals = [empty((sweep.parts, *sweep.kept), dtype) for dtype in reduction.dtypes]
+    _launch(replace(reduction, finish=None), sweep, inputs, totals, [each.strides for each in totals], ())
+    return totals
+
+
+def _launch(
+    reduction: Reduction, sweep: Sweep, inputs: Operands, outputs: list[Array], strides: list[Strides],
+    parameters: Sequence[Any],
+) -> None:  # fmt: skip
+    launch(
+        _reduce, sweep.grid, outputs, strides, *inputs.arguments(sweep.strides[: len(inputs.walked)]),
+        parameters, DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments,
+        **sweep.arguments,
+    )  # fmt: skip
+
+
+def precise_type(dtype: torch.dtype) -> torch.dtype:
+    """For the ops in which torch on a CPU accumulates fp32 in fp64."""
+    return torch.float64 if dtype == torch.float32 and on_cpu() else total_type(dtype)

@@ -1,0 +1,71 @@
+"""One kernel for every scan along a dimension of arrays of any strides.
+
+A program scans a tile at a time and carries the total along. Where a row is cut into parts, their
+totals are found and scanned first, and each part starts from those before it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from ..language.blocks import apply_formula, offset_of, read_operand, scan_with, store, unravel
+from ..meta.array import Array
+from ..plan.builder import empty
+from ..plan.launch import launch
+from .operands import Operands
+from .reduction import Reduction, as_fields, combined, filled, shape_of, total_along, totals_of_parts
+from .reduction_tiling import Sweep, locate, locate_result, steps_of
+
+
+@triton.jit
+def _scan(
+    outputs, output_strides, operands, strides, types, starts, start_strides, identity, fields, tile_counts,
+    extent, COMBINE: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    INDEX: tl.constexpr,
+):  # fmt: skip
+    FIELDS: tl.constexpr = len(fields)
+    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
+    if len(starts) == 0:
+        carried = filled((KEPT,), identity, fields)
+    else:
+        offsets, exists = locate_result((tile[0] - 1,) + tile[1:], start_strides, extent, KEPT)
+        exists &= tile[0] > 0
+        carried = ()
+        for k in tl.static_range(FIELDS):
+            carried += (tl.load(starts[k] + offsets, exists),)
+        carried = as_fields(carried, exists, identity, fields)
+
+    first, last = steps_of(tile, extent)
+    for step in range(first, last):
+        coordinates, active, _ = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+        values = apply_formula(None, read_operand, operands, strides, types, coordinates, active)
+        values = as_fields(values, active, identity, fields)
+        total = total_along(values, AXIS, COMBINE, FIELDS == 1)
+        before: tl.tuple = ()
+        for k in tl.static_range(FIELDS):
+            before += (tl.broadcast_to(tl.expand_dims(carried[k], AXIS), active.shape),)
+        running = combined(before, scan_with(values, AXIS, COMBINE), COMBINE, FIELDS == 1)
+        for k in tl.static_range(FIELDS):
+            store(outputs[k] + offset_of(coordinates, output_strides[k]), running[k], active)
+        carried = combined(carried, total, COMBINE, FIELDS == 1)
+
+
+def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any], dim: int) -> None:
+    """Stores the running totals along `dim`. There is an operand and an output for each field."""
+    shape = shape_of(operands)
+    if 0 in shape:
+        return
+    inputs = Operands(operands, shape)
+    sweep = Sweep("scan", [*inputs.walked.values(), *outputs], [], [dim])
+    starts: list[Array] = []
+    if sweep.parts > 1:
+        totals = totals_of_parts(reduction, sweep, inputs)
+        starts = [empty(each.shape, each.dtype) for each in totals]
+        scan(reduction, starts, totals, 0)
+    launch(
+        _scan, sweep.grid, outputs, sweep.strides[-len(outputs) :],
+        *inputs.arguments(sweep.strides[: -len(outputs)]), starts, starts[0].strides if starts else None,
+        reduction.arguments["identity"], reduction.dtypes, COMBINE=reduction.combine, **sweep.arguments,
+    )  # fmt: skip
