@@ -17,7 +17,7 @@ from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.dtypes import opmath
 from ..meta.shapes import cdiv
-from ..plan.builder import empty, later
+from ..plan.builder import empty, host_call
 from ..plan.launch import tiles
 from ..templates.copying import copy, fill, reshape
 from ..templates.elementwise import elementwise
@@ -69,10 +69,10 @@ class _Total:
 
     def add_product(self, a: Array, b: Array) -> None:
         if self.total is not self.part:
-            later(_multiply, self.part, a, b)
+            host_call(_multiply, self.part, a, b)
             elementwise(plus, self.total, self.total, self.part)
         else:
-            later(_multiply if self.is_empty else Tensor.addmm_, self.total, a, b)
+            host_call(_multiply if self.is_empty else Tensor.addmm_, self.total, a, b)
         self.is_empty = False
 
     def result(self) -> Array:
@@ -122,7 +122,7 @@ def _linear_cross_entropy(
         part = 0, chunk * step, min(step, rows - chunk * step)
         x, labels = hidden.narrow(*part), target.narrow(*part)
         logits, statistics = all_logits.narrow(0, 0, part[2]), all_statistics.narrow(1, 0, part[2])
-        later(_multiply, logits, x, weight.transpose(), bias)
+        host_call(_multiply, logits, x, weight.transpose(), bias)
         likelihood.summarize(logits, statistics)
         likelihood.store_losses(losses.view(rows).narrow(*part), logits, labels, statistics, ignored)
         if any(wanted):
@@ -130,7 +130,7 @@ def _linear_cross_entropy(
                 logits, logits, labels, statistics, grad and grad.narrow(*part), count, ignored
             )
         if wanted[0]:
-            later(_multiply, grad_hidden.view(rows, width).narrow(*part), logits, weight)
+            host_call(_multiply, grad_hidden.view(rows, width).narrow(*part), logits, weight)
         if grad_weight:
             grad_weight.add_product(logits.transpose(), x)
         if wanted[2]:

@@ -112,7 +112,7 @@ def on_cpu() -> bool:
     return active.get().backend.is_cpu
 
 
-def setting(read: Callable[[], T]) -> T:
+def guard_setting(read: Callable[[], T]) -> T:
     """One of torch's global settings. The plan is made again when it changes."""
     plan, value = active.get(), read()
     line = f"if {plan.call(read)} != {plan.bind(value)}: raise {plan.bind(Stale)}"
@@ -121,7 +121,7 @@ def setting(read: Callable[[], T]) -> T:
 
 
 def default_dtype() -> torch.dtype:
-    return setting(torch.get_default_dtype)
+    return guard_setting(torch.get_default_dtype)
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None = None) -> Array:
@@ -132,7 +132,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | Non
     return plan.add_buffer(buffer, shape, contiguous_strides(shape) if strides is None else strides, dtype)
 
 
-def later(function: Callable[..., Any], *arguments: Any) -> Deferred:
+def host_call(function: Callable[..., Any], *arguments: Any) -> Deferred:
     """Calls `function` at this point of every run, with tensors for arrays."""
     plan = active.get()
     name = plan.new_name("v")
@@ -140,12 +140,12 @@ def later(function: Callable[..., Any], *arguments: Any) -> Deferred:
     return Deferred(name)
 
 
-def read(array: Array) -> Any:
+def read_to_host(array: Array) -> Any:
     """The values, as `tolist` gives them, for a planner whose shapes depend on data.
 
     What was planned so far runs now, and the call is planned anew each time.
     """
-    plan, values = active.get(), later(torch.Tensor.tolist, array)
+    plan, values = active.get(), host_call(torch.Tensor.tolist, array)
     plan.run_pending()
     return plan.names[values.source]
 

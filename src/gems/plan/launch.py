@@ -13,7 +13,7 @@ from ..meta.array import Array, Strides
 from ..meta.declining import require
 from ..meta.dtypes import SIGNATURE_NAMES, TRITON_TYPES
 from ..runtime.locks import compiling
-from .builder import Plan, active, launcher_of, setting
+from .builder import Plan, active, guard_setting, launcher_of
 from .number import Number
 
 _OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz")
@@ -30,7 +30,7 @@ def tiles(table: str, **facts: int | str) -> Tiles:
 def workers() -> int:
     """How many programs run side by side. Results must not depend on it."""
     backend = active.get().backend
-    return setting(backend.workers) if backend.is_cpu else backend.workers()
+    return guard_setting(backend.workers) if backend.is_cpu else backend.workers()
 
 
 def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **named: Any) -> None:

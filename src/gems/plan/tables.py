@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..meta.array import Array, Buffer
 from ..meta.declining import require
-from .builder import active, later
+from .builder import active, host_call
 
 # A captured graph may outlive the plan, and still reads the table.
 _captured: dict[int, torch.Tensor] = {}
@@ -20,7 +20,7 @@ def table(values: NDArray) -> Array:
     require(not (is_capturing and is_capturing()), "first called while a graph is captured")
     tensor = torch.from_numpy(values.copy(order="C")).to(plan.device)
     if is_capturing:
-        later(_keep_if_captured, tensor, is_capturing)
+        host_call(_keep_if_captured, tensor, is_capturing)
     buffer = Buffer(plan.bind(tensor), is_argument=True)
     return plan.add_buffer(buffer, tensor.shape, tensor.stride(), tensor.dtype)
 

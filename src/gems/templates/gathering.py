@@ -15,7 +15,7 @@ from ..meta.shapes import cdiv, coalesce, fit
 from ..plan.builder import on_cpu
 from ..plan.launch import launch, tiles
 from .copying import bits
-from .indexed_view import Places, resolve
+from .indexed_view import IndexedView, resolve
 
 
 @triton.jit
@@ -43,7 +43,7 @@ def _gather(
     tl.store(out_ptr + offset_of(coordinates, out_strides), values, active)
 
 
-def gather(out: Array, places: Places) -> Array:
+def gather(out: Array, places: IndexedView) -> Array:
     """Copies the elements at `places` into `out`, which has their shape and dtype. Checks the index."""
     if not out.numel:
         if on_cpu():  # Some of torch's kernels look at the index even so.

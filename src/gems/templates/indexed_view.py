@@ -29,7 +29,7 @@ def _assert_in_range(index, extent, WRAPS: tl.constexpr, active):
 
 
 @dataclass(frozen=True)
-class Places:
+class IndexedView:
     """An element of `index` picks the offset `coordinates * strides + value * step` in `array`."""
 
     array: Array
@@ -44,7 +44,7 @@ class Places:
     def shape(self) -> Shape:
         return self.index.shape
 
-    def check(self) -> Places:
+    def check(self) -> IndexedView:
         """Fails on an index out of range, in a launch of its own."""
         index = unexpanded(self.given or self.index)
         require(self.extent or not index.numel)
@@ -60,15 +60,15 @@ def unexpanded(array: Array) -> Array:
     return array.as_strided(shape, array.strides)
 
 
-def elements_along(x: Array, dim: int, index: Array) -> Places:
+def elements_along(x: Array, dim: int, index: Array) -> IndexedView:
     """As `torch.gather` picks them."""
-    return Places(x, with_size(x.strides, dim, 0), index, x.shape[dim], x.strides[dim])
+    return IndexedView(x, with_size(x.strides, dim, 0), index, x.shape[dim], x.strides[dim])
 
 
-def slices_along(x: Array, dim: int, index: Array, wraps: bool = False) -> Places:
+def slices_along(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
     """As `torch.index_select` picks them; the dimensions of `index` take the place of `dim`."""
     spread = index.as_strided(
         with_size(x.shape, dim, *index.shape), with_size([0] * x.ndim, dim, *index.strides)
     )
     strides = with_size(x.strides, dim, *[0] * index.ndim)
-    return Places(x, strides, spread, x.shape[dim], x.strides[dim], wraps, index)
+    return IndexedView(x, strides, spread, x.shape[dim], x.strides[dim], wraps, index)

@@ -19,7 +19,7 @@ from .copying import copy
 from .elementwise import elementwise
 from .operands import Operands
 from .reduction import Reduction, reduce, reduced_shape, shape_of, total_of_part, total_of_step
-from .reduction_tiling import Sweep, locate, locate_result
+from .reduction_tiling import ReductionTiling, locate, locate_result
 
 
 @tl.core.builtin
@@ -104,7 +104,7 @@ def normalize(
     shape, outputs = shape_of(operands), [out] if isinstance(out, Array) else list(out)
     inputs, more = Operands(operands, shape), Operands(extras, shape)
     arrays = [*inputs.walked.values(), *more.walked.values(), *outputs]
-    sweep = Sweep("normalize", arrays, list(filter(None, saved)), dims)
+    sweep = ReductionTiling("normalize", arrays, list(filter(None, saved)), dims)
     if sweep.parts > 1:
         statistics = [_statistic(reduction, reduced_shape(shape, dims, True), each) for each in saved]
         reduce(reduction, statistics, operands, dims, parameters)

@@ -16,7 +16,7 @@ from ..language import libdevice
 from ..language.blocks import store, widen
 from ..meta.array import Array
 from ..meta.shapes import cdiv
-from ..plan.builder import Deferred, empty, later
+from ..plan.builder import Deferred, empty, host_call
 from ..plan.launch import launch, tiles
 from .copying import copy, empty_like
 
@@ -25,7 +25,7 @@ Generator = Deferred | None
 
 def draw_key(generator: Generator) -> Array:
     key = empty((1,), torch.int64)
-    later(_draw, key, generator)
+    host_call(_draw, key, generator)
     return key
 
 

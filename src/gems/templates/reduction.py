@@ -17,7 +17,7 @@ from ..meta.shapes import Shape, wrap_dims
 from ..plan.builder import empty, on_cpu
 from ..plan.launch import launch
 from .operands import Operands
-from .reduction_tiling import Sweep, locate, locate_result, steps_of
+from .reduction_tiling import ReductionTiling, locate, locate_result, steps_of
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,9 @@ def reduce(
     Operands are as for `elementwise`. `out` has the other dimensions, with or without ones for `dims`.
     """
     inputs = Operands(operands, shape_of(operands))
-    sweep = Sweep("reduce", list(inputs.walked.values()), [out] if isinstance(out, Array) else out, dims)
+    sweep = ReductionTiling(
+        "reduce", list(inputs.walked.values()), [out] if isinstance(out, Array) else out, dims
+    )
     if sweep.parts > 1:
         reduce(reduction.merging, sweep.results, totals_of_parts(reduction, sweep, inputs), [0], parameters)
     else:
@@ -199,7 +201,7 @@ def reduce(
         _launch(reduction, sweep, inputs, sweep.results, strides, parameters)
 
 
-def totals_of_parts(reduction: Reduction, sweep: Sweep, inputs: Operands) -> list[Array]:
+def totals_of_parts(reduction: Reduction, sweep: ReductionTiling, inputs: Operands) -> list[Array]:
     """An array for each field, whose first dimension counts the parts."""
     totals = [empty((sweep.parts, *sweep.kept), dtype) for dtype in reduction.dtypes]
     _launch(replace(reduction, finish=None), sweep, inputs, totals, [each.strides for each in totals], ())
@@ -207,7 +209,7 @@ def totals_of_parts(reduction: Reduction, sweep: Sweep, inputs: Operands) -> lis
 
 
 def _launch(
-    reduction: Reduction, sweep: Sweep, inputs: Operands, outputs: list[Array], strides: list[Strides],
+    reduction: Reduction, sweep: ReductionTiling, inputs: Operands, outputs: list[Array], strides: list[Strides],
     parameters: Sequence[Any],
 ) -> None:  # fmt: skip
     launch(

@@ -17,7 +17,7 @@ from ..meta.shapes import Shape, cdiv, coalesce, fit
 from ..plan.launch import tiles
 
 
-class Sweep:
+class ReductionTiling:
     """`arrays` have one shape, and the first decides the order. `results` have only its kept dimensions."""
 
     def __init__(

@@ -16,7 +16,7 @@ from ..plan.builder import empty
 from ..plan.launch import launch
 from .operands import Operands
 from .reduction import Reduction, as_fields, combined, filled, shape_of, total_along, totals_of_parts
-from .reduction_tiling import Sweep, locate, locate_result, steps_of
+from .reduction_tiling import ReductionTiling, locate, locate_result, steps_of
 
 
 @triton.jit
@@ -58,7 +58,7 @@ def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any]
     if 0 in shape:
         return
     inputs = Operands(operands, shape)
-    sweep = Sweep("scan", [*inputs.walked.values(), *outputs], [], [dim])
+    sweep = ReductionTiling("scan", [*inputs.walked.values(), *outputs], [], [dim])
     starts: list[Array] = []
     if sweep.parts > 1:
         totals = totals_of_parts(reduction, sweep, inputs)

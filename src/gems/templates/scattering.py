@@ -15,12 +15,12 @@ import triton.language as tl
 from ..language.blocks import convert, offset_of, store, unravel, widen
 from ..meta.array import Array, Strides, iota
 from ..meta.shapes import Shape, cdiv, coalesce, fit, next_power_of_2
-from ..plan.builder import setting
+from ..plan.builder import guard_setting
 from ..plan.launch import launch, tiles, workers
 from ..plan.number import Number, Scalar
 from .copying import bits, full
 from .elementwise import for_each
-from .indexed_view import Places, resolve, unexpanded
+from .indexed_view import IndexedView, resolve, unexpanded
 from .operands import Pointer
 
 Update = Literal["set", "sum", "prod", "amax", "amin"]
@@ -115,7 +115,7 @@ def _claim(index, extent, skipped, part, parts, WRAPS: tl.constexpr):
 
 
 def scatter(
-    places: Places,
+    places: IndexedView,
     values: Array | Number | Scalar,
     update: Update = "set",
     *,
@@ -146,7 +146,7 @@ def scatter(
         and skipped < 0
         and (
             is_exact
-            or (may_vary and not in_order and not setting(torch.are_deterministic_algorithms_enabled))
+            or (may_vary and not in_order and not guard_setting(torch.are_deterministic_algorithms_enabled))
         )
     ):
         offset = iota(places.shape, places.strides)
@@ -158,7 +158,7 @@ def scatter(
         _launch_in_order(places, out, values, update, skipped)
 
 
-def _launch_in_order(places: Places, out: Array, values: Array, update: Update, skipped: int) -> None:
+def _launch_in_order(places: IndexedView, out: Array, values: Array, update: Update, skipped: int) -> None:
     def merged(dims: list[int], *strides: Shape) -> tuple[Shape, list[Shape]]:
         sizes, steps = coalesce([places.shape[d] for d in dims], [[own[d] for d in dims] for own in strides])
         return sizes or (1,), [Strides(own or (0,)) for own in steps]

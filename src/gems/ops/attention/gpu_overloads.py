@@ -16,7 +16,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import HALVES
 from ...meta.shapes import cdiv, strides_in_order
-from ...plan.builder import Deferred, active, empty, later
+from ...plan.builder import Deferred, active, empty, host_call
 from ...templates.copying import empty_like, fill
 from .backward import backward
 from .forward import forward
@@ -179,4 +179,4 @@ def _by_head(array: Array, starts: Array | None) -> Array:
 
 def _unset(shape: tuple[int, ...], dtype: torch.dtype, device: str | None = None) -> Deferred:
     """In place of a generator's state, which only dropout reads."""
-    return later(partial(torch.empty, shape, dtype=dtype, device=device or active.get().device))
+    return host_call(partial(torch.empty, shape, dtype=dtype, device=device or active.get().device))

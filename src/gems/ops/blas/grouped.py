@@ -9,7 +9,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...meta.shapes import cdiv, contiguous_strides
-from ...plan.builder import empty, read
+from ...plan.builder import empty, read_to_host
 from .matmul import matmul
 
 
@@ -31,7 +31,7 @@ def grouped_mm(
 
     require(ends.ndim == 1 and ends.dtype == torch.int32)
     require(all(each.shape[0] == ends.shape[0] for each in (a, b) if each.ndim == 3))
-    bounds = [0, *read(ends)]
+    bounds = [0, *read_to_host(ends)]
     cut_size = b.shape[1] if a.ndim == 3 else a.shape[0] if b.ndim == 3 else a.shape[1]
     require(bounds == sorted(bounds) and bounds[-1] <= cut_size, "groups out of order")
     out = _padded((*(ends.shape if a.ndim == b.ndim else ()), a.shape[-2], b.shape[-1]), a.dtype)

@@ -9,7 +9,7 @@ from ...dispatch.registry import call
 from ...meta.array import Array
 from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import cdiv, fit
-from ...plan.builder import empty, on_cpu, setting
+from ...plan.builder import empty, guard_setting, on_cpu
 from ...plan.launch import launch, tiles
 from ...plan.number import Scalar, number
 from ...templates.copying import contiguous
@@ -22,7 +22,9 @@ _SMALLEST_CUT_BLOCK = 128
 
 def dot_precision(dtype: torch.dtype, flags: Any = torch.backends.cuda.matmul) -> str:
     """TF32 only where torch's flags allow it."""
-    may_round = dtype == torch.float32 and not on_cpu() and setting(lambda: flags.fp32_precision) == "tf32"
+    may_round = (
+        dtype == torch.float32 and not on_cpu() and guard_setting(lambda: flags.fp32_precision) == "tf32"
+    )
     return "tf32" if may_round else "ieee"
 
 

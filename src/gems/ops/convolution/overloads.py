@@ -12,7 +12,7 @@ from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...meta.layouts import format_strides, suggested_format
 from ...meta.shapes import Shape, contiguous_strides, per_axis
-from ...plan.builder import active, empty, on_cpu, setting
+from ...plan.builder import active, empty, guard_setting, on_cpu
 from ...templates.copying import contiguous
 from .passes import convolve, weight_gradient
 from .walks import Window
@@ -64,7 +64,7 @@ class Convolution:
             stride, padding, dilation, extra = (1, *stride), (0, *padding), (1, *dilation), (0, *extra)
         if suggested_format(x) == suggested_format(weight) == torch.contiguous_format:
             return False
-        setting(torch_internals.convolution_libraries)
+        guard_setting(torch_internals.convolution_libraries)
         stand_ins = [
             torch.empty_strided(each.shape, tuple(each.strides), dtype=each.dtype, device=active.get().device)
             for each in (x, weight)

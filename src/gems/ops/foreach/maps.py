@@ -9,7 +9,7 @@ from ...dispatch.pointwise import expressions
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
-from ...plan.builder import active, later
+from ...plan.builder import active, host_call
 from ...plan.number import number
 from ...templates.copying import bits, empty_like, identity
 from ...templates.operands import As
@@ -51,7 +51,7 @@ def _update(maps: list[Map], outs: list[Array]) -> None:
     plan = active.get()
     plan.decline_if(plan.call(_is_read_only, outs), "invalid argument")
     map_all(maps)
-    later(torch.autograd.graph.increment_version, outs)  # For lists torch leaves this to the kernel.
+    host_call(torch.autograd.graph.increment_version, outs)  # For lists torch leaves this to the kernel.
 
 
 def _derive(name: str, overloads: str, source: str) -> None:

@@ -18,7 +18,7 @@ from ...plan.number import number
 from ...templates.copying import bits, from_host, full
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
-from ...templates.indexed_view import Places, resolve, slices_along, unexpanded
+from ...templates.indexed_view import IndexedView, resolve, slices_along, unexpanded
 from ...templates.scattering import scatter
 from .masks import nonzero
 from .updates import INDICES, updating
@@ -57,7 +57,7 @@ def _by_dim(x: Array, indices: Indices) -> dict[int, Array]:
     return {dim: index.expand(shape) for dim, index in by_dim.items()}
 
 
-def _each_alone(x: Array, indices: Indices) -> list[Places]:
+def _each_alone(x: Array, indices: Indices) -> list[IndexedView]:
     """What each index would pick if the others were all 0."""
     by_dim = _by_dim(x, indices)
     dims, others = list(by_dim), [dim for dim in range(x.ndim) if dim not in by_dim]
@@ -71,7 +71,7 @@ def _each_alone(x: Array, indices: Indices) -> list[Places]:
     ]
 
 
-def _together(parts: list[Places]) -> Places:
+def _together(parts: list[IndexedView]) -> IndexedView:
     """Sums several indices into one, and checks them."""
     first, step = parts[0], math.gcd(*(part.step for part in parts)) or 1
     if len(parts) == 1 or 0 in first.shape:
@@ -84,7 +84,7 @@ def _together(parts: list[Places]) -> Places:
         elementwise(_advanced, summed := empty(shape, torch.int64), total, index, part.extent, scale)
         total = summed
     extent = 1 + sum((part.extent - 1) * part.step for part in parts) // step
-    return Places(first.array, first.strides, total.expand(first.shape), extent, step)
+    return IndexedView(first.array, first.strides, total.expand(first.shape), extent, step)
 
 
 @op("index.Tensor")

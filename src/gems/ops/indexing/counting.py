@@ -8,7 +8,7 @@ from ...dispatch.registry import call, op
 from ...meta.array import Array, iota
 from ...meta.declining import require
 from ...meta.dtypes import INTEGERS
-from ...plan.builder import empty, on_cpu, read, setting
+from ...plan.builder import empty, guard_setting, on_cpu, read_to_host
 from ...templates.copying import cast, contiguous, full
 from ...templates.elementwise import elementwise, for_each
 from ...templates.indexed_view import slices_along
@@ -50,7 +50,7 @@ def repeat_interleave(repeats: Array, *, output_size: int | None) -> Array:
         return empty([0], repeats.dtype)
     ends = call("cumsum", repeats, 0)
     total = ends.select(0, repeats.numel - 1)
-    size = read(total) if output_size is None else output_size
+    size = read_to_host(total) if output_size is None else output_size
     require(size >= 0)
     for_each(_assert_repeats, repeats.shape, repeats, total, size)
     return segment_of_each(size, ends, repeats.dtype)
@@ -61,9 +61,9 @@ def bincount(x: Array, weights: Array | None, minlength: int) -> Array:
     require(x.ndim == 1 and minlength >= 0 and (not weights or weights.shape == x.shape))
     if not x.numel:
         return full([minlength], 0, torch.int64)
-    is_deterministic = setting(torch.are_deterministic_algorithms_enabled)
+    is_deterministic = guard_setting(torch.are_deterministic_algorithms_enabled)
     require(on_cpu() or not (weights and is_deterministic), "torch has no deterministic kernel")
-    least, greatest = (read(each) for each in call("aminmax", x))
+    least, greatest = (read_to_host(each) for each in call("aminmax", x))
     require(least >= 0 and greatest < 2**48)
     dtype = torch.int64 if not weights else torch.float32 if weights.dtype == torch.float32 else torch.float64
     out = full([max(greatest + 1, minlength)], 0, dtype)

@@ -7,15 +7,15 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...meta.shapes import wrap_dim
-from ...plan.builder import empty, on_cpu, setting
+from ...plan.builder import empty, guard_setting, on_cpu
 from ...plan.number import Number
 from ...templates import gathering, scattering
 from ...templates.copying import copy, reshape
-from ...templates.indexed_view import Places, elements_along, slices_along
+from ...templates.indexed_view import IndexedView, elements_along, slices_along
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 
-def _places(x: Array, dim: int, index: Array) -> Places:
+def _places(x: Array, dim: int, index: Array) -> IndexedView:
     x, index = at_least_1d(x), at_least_1d(index)
     dim = wrap_dim(dim, x.ndim)
     require(index.dtype in INDICES and index.ndim == x.ndim)
@@ -23,7 +23,7 @@ def _places(x: Array, dim: int, index: Array) -> Places:
     return elements_along(x, dim, index)
 
 
-def _values(source: Array, places: Places) -> Array:
+def _values(source: Array, places: IndexedView) -> Array:
     """The corner of `source` that the index covers."""
     source = at_least_1d(source)
     require(source.dtype == places.array.dtype and source.ndim == len(places.shape))
@@ -67,7 +67,9 @@ def take(x: Array, index: Array) -> Array:
 @updating("put", keeps_strides=True)
 def put(x: Array, index: Array, source: Array, accumulate: bool) -> None:
     require(index.dtype == torch.int64 and (source.dtype, source.numel) == (x.dtype, index.numel))
-    require(not setting(torch.are_deterministic_algorithms_enabled), "torch has no deterministic kernel")
+    require(
+        not guard_setting(torch.are_deterministic_algorithms_enabled), "torch has no deterministic kernel"
+    )
     flat = reshape(x, x.numel)
     places = slices_along(flat, 0, index, wraps=True).check()
     scattering.scatter(places, reshape(source, *index.shape), "sum" if accumulate else "set")

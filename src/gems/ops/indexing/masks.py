@@ -8,7 +8,7 @@ from ...dispatch.registry import call, op
 from ...meta.array import Array, iota
 from ...meta.declining import require
 from ...meta.shapes import broadcast_shapes, contiguous_strides
-from ...plan.builder import empty, read
+from ...plan.builder import empty, read_to_host
 from ...templates.copying import bits, contiguous, reshape
 from ...templates.elementwise import elementwise, for_each
 from ...templates.operands import Pointer
@@ -50,7 +50,7 @@ def _selected(values: Array, mask: Array, dtype: torch.dtype) -> Array:
     if not mask.numel:
         return empty([0], dtype)
     ranks, count = _ranks(mask)
-    out = empty([read(count)], dtype)
+    out = empty([read_to_host(count)], dtype)
     if out.numel:
         for_each(_list_selected, mask.shape, values, mask, ranks, Pointer(bits(out)))
     return out

@@ -13,18 +13,18 @@ from ...plan.number import Number, Scalar, item
 from ...templates.copying import empty_like, from_host
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
-from ...templates.indexed_view import Places, slices_along
+from ...templates.indexed_view import IndexedView, slices_along
 from ...templates.operands import As
 from ...templates.scattering import scatter
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 
-def _places(x: Array, dim: int, index: Array, wraps: bool = False) -> Places:
+def _places(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
     require(index.ndim <= 1 and index.dtype in INDICES)
     return slices_along(at_least_1d(x), wrap_dim(dim, x.ndim), at_least_1d(index), wraps)
 
 
-def _values(source: Array, places: Places) -> Array:
+def _values(source: Array, places: IndexedView) -> Array:
     require(source.dtype == places.array.dtype and at_least_1d(source).shape == places.shape)
     return source
 

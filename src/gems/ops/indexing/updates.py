@@ -17,7 +17,7 @@ from ...plan.builder import empty, on_cpu
 from ...plan.number import Scalar
 from ...templates.copying import clone, fill
 from ...templates.elementwise import elementwise
-from ...templates.indexed_view import Places
+from ...templates.indexed_view import IndexedView
 from ...templates.scattering import scatter
 
 INDICES = frozenset({torch.int32, torch.int64})
@@ -63,7 +63,7 @@ def _neutral(reduction: str, dtype: torch.dtype) -> Scalar:
     return {"prod": 1, "amax": extreme(dtype, False), "amin": extreme(dtype, True)}.get(reduction, 0)
 
 
-def reduce_into(places: Places, values: Array, reduction: Any, include_self: bool) -> None:
+def reduce_into(places: IndexedView, values: Array, reduction: Any, include_self: bool) -> None:
     out = places.array
     require(reduction in ("sum", "prod", "mean", "amax", "amin"))
     require(out.dtype != torch.bool or reduction == "sum" or (on_cpu() and reduction != "mean"))

@@ -18,7 +18,7 @@ from ...plan.number import Number, Scalar, number
 from ...templates.copying import cast, clone, copy, fill
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
-from ...templates.indexed_view import Places
+from ...templates.indexed_view import IndexedView
 from ...templates.outputs import laid_out_alike
 from ...templates.scattering import scatter
 from .shuffles import image_like
@@ -71,7 +71,7 @@ def _source_offset(first, second, third, befores, sizes, steps, REFLECTS: tl.con
     return offset
 
 
-def _sources(x: Array, pad: list[int], rank: int, reflects: bool) -> Places:
+def _sources(x: Array, pad: list[int], rank: int, reflects: bool) -> IndexedView:
     """The element of `x` that each element of the padded result repeats."""
     require(len(pad) == 2 * rank and x.ndim - rank in (1, 2) and 0 not in x.shape[-rank - 1 :])
     require(x.numel, "empty tensor")
@@ -84,7 +84,7 @@ def _sources(x: Array, pad: list[int], rank: int, reflects: bool) -> Places:
     befores = [widths[dim][0] for dim in dims]
     steps = [number(x.strides[dim]).to(offsets.dtype) for dim in dims]
     elementwise(_source_offset, offsets, *coordinates, befores, x.shape[-rank:], steps, reflects)
-    return Places(x, (*x.strides[:-rank], *[0] * rank), offsets.expand(shape), x.span, 1)
+    return IndexedView(x, (*x.strides[:-rank], *[0] * rank), offsets.expand(shape), x.span, 1)
 
 
 def _forward(rank: int, reflects: bool) -> Callable[..., Array]:

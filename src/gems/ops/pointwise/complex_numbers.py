@@ -9,7 +9,7 @@ from ...dispatch.registry import op
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.dtypes import WIDE_FLOATS
-from ...plan.builder import Deferred, empty, later
+from ...plan.builder import Deferred, empty, host_call
 from ...templates.elementwise import elementwise
 
 
@@ -18,7 +18,7 @@ def _from_parts(formula: JITFunction, *operands: Array) -> Deferred:
     expression = Expression(formula, Rule(WIDE_FLOATS, mixes=False), operands)
     pairs = empty((*expression.shape, 2), expression.dtype, [*(2 * step for step in expression.strides), 1])
     elementwise(formula, [pairs.select(-1, 0), pairs.select(-1, 1)], *expression.arguments())
-    return later(torch.view_as_complex, pairs)
+    return host_call(torch.view_as_complex, pairs)
 
 
 @triton.jit

@@ -15,7 +15,7 @@ from ...meta.shapes import channels_last_order
 from ...plan.builder import on_cpu
 from ...plan.launch import tiles
 from ...templates.copying import dense_in_order, fill
-from ...templates.indexed_view import Places
+from ...templates.indexed_view import IndexedView
 from ...templates.outputs import laid_out_alike
 from ...templates.scattering import scatter
 from . import kernels
@@ -63,10 +63,10 @@ def _gradient(grad: Array, x: Array, indices: Array, axes: list[Windows], keeps_
     return out
 
 
-def _places(out: Array, indices: Array, rank: int) -> Places:
+def _places(out: Array, indices: Array, rank: int) -> IndexedView:
     """Zeroes `out`, in whose planes the indices count pixels."""
     strides = (*out.strides[:-rank], *[0] * rank)
-    return Places(fill(out, 0), strides, indices, math.prod(out.shape[-rank:]), out.strides[-1])
+    return IndexedView(fill(out, 0), strides, indices, math.prod(out.shape[-rank:]), out.strides[-1])
 
 
 def _unpool(x: Array, indices: Array, size: list[int], rank: int) -> Array:

@@ -11,7 +11,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, limits
 from ...meta.shapes import broadcast_shapes
-from ...plan.builder import empty, later
+from ...plan.builder import empty, host_call
 from ...templates.outputs import never_resized
 from ...templates.philox import Generator, normal_noise, sample, uniform_noise
 
@@ -53,7 +53,7 @@ def normal(mean: Array | float, std: Array | float, *, generator: Generator) -> 
     if not isinstance(std, Array):
         require(std >= 0)
     elif std.numel:
-        later(_require_not_negative, call("min.default", std))
+        host_call(_require_not_negative, call("min.default", std))
     out = empty(broadcast_shapes(*(array.shape for array in arrays)), arrays[0].dtype)
     mean, std = (each if isinstance(each, Array) else float(each) for each in (mean, std))
     return sample(_normal, normal_noise(out.dtype), generator, out, mean, std)

@@ -14,7 +14,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import broadcast_shapes
-from ...plan.builder import Deferred, later, on_cpu
+from ...plan.builder import Deferred, host_call, on_cpu
 from ...plan.number import number
 from ...templates.operands import As
 from ...templates.reduction import Reduction, reduced_dims
@@ -65,7 +65,7 @@ def count_nonzero(x: Array, dim: Dims) -> Array:
 
 def _holds_everywhere(predicate: JITFunction, operands: Sequence[Any]) -> Deferred:
     reduction = Reduction(_both, [1], [torch.int8], predicate)
-    return later(torch.Tensor.item, reduced(reduction, torch.bool, operands, range(operands[0].ndim)))
+    return host_call(torch.Tensor.item, reduced(reduction, torch.bool, operands, range(operands[0].ndim)))
 
 
 @triton.jit

@@ -14,7 +14,7 @@ from ...meta.dtypes import FLOATS, opmath
 from ...plan.builder import empty, on_cpu
 from ...templates.copying import cast, contiguous, full
 from ...templates.elementwise import elementwise
-from ...templates.indexed_view import Places
+from ...templates.indexed_view import IndexedView
 from ...templates.operands import Pointer
 from ...templates.reduction import Reduction, reduce
 from ...templates.scattering import scatter
@@ -161,5 +161,7 @@ def grid_sampler_2d_backward(
     shares, x_grad = empty(shape, real), full(x.shape, 0, real)
     elementwise(times, shares, grad, weights)
     plane = x.shape[2] * x.shape[3]
-    scatter(Places(x_grad, (*x_grad.strides[:2], 0, 0, 0), indices.expand(shape), plane, 1), shares, "sum")
+    scatter(
+        IndexedView(x_grad, (*x_grad.strides[:2], 0, 0, 0), indices.expand(shape), plane, 1), shares, "sum"
+    )
     return cast(x_grad, x.dtype), grid_grad

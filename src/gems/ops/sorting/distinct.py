@@ -7,7 +7,7 @@ import triton.language as tl
 from ...dispatch.registry import call, op
 from ...meta.array import Array, iota
 from ...meta.declining import require
-from ...plan.builder import empty, read
+from ...plan.builder import empty, read_to_host
 from ...templates.copying import bits, contiguous, fill
 from ...templates.elementwise import elementwise, for_each
 from ...templates.operands import Pointer
@@ -51,7 +51,7 @@ def _stretches(x: Array, with_counts: bool) -> Distinct:
     fill(changes.narrow(0, 0, 1), False)
     elementwise(_differs, changes.narrow(0, 1, size - 1), x.narrow(0, 1, size - 1), x.narrow(0, 0, size - 1))
     numbers = call("cumsum", changes, 0)
-    count = read(numbers.select(0, size - 1)) + 1
+    count = read_to_host(numbers.select(0, size - 1)) + 1
 
     starts, values = empty([count], torch.int64), empty([count], x.dtype)
     for_each(_note_start, [size], iota([size]), changes, numbers, Pointer(starts))

@@ -10,7 +10,7 @@ from ...meta.declining import require
 from ...meta.dtypes import NUMERIC
 from ...meta.layouts import preserved_strides
 from ...meta.shapes import with_size, wrap_dim
-from ...plan.builder import on_cpu, setting
+from ...plan.builder import guard_setting, on_cpu
 from ...templates.copying import clone
 from ...templates.elementwise import elementwise
 from ...templates.operands import Pointer
@@ -38,7 +38,7 @@ def topk(x: Array, k: int, dim: int, largest: bool, is_sorted: bool) -> Ordered:
 
 
 def _rows_to_reduce(x: Array, dim: int) -> Array:
-    is_strict = not on_cpu() and setting(torch.are_deterministic_algorithms_enabled)
+    is_strict = not on_cpu() and guard_setting(torch.are_deterministic_algorithms_enabled)
     require(not is_strict, "torch has no deterministic kernel")
     rows = as_rows(x, wrap_dim(dim, x.ndim))
     require(rows.shape[1])
