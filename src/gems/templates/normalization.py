@@ -104,8 +104,8 @@ def normalize(
     shape, outputs = shape_of(operands), [out] if isinstance(out, Array) else list(out)
     inputs, more = Operands(operands, shape), Operands(extras, shape)
     arrays = [*inputs.walked.values(), *more.walked.values(), *outputs]
-    sweep = ReductionTiling("normalize", arrays, list(filter(None, saved)), dims)
-    if sweep.parts > 1:
+    tiling = ReductionTiling("normalize", arrays, list(filter(None, saved)), dims)
+    if tiling.parts > 1:
         statistics = [_statistic(reduction, reduced_shape(shape, dims, True), each) for each in saved]
         reduce(reduction, statistics, operands, dims, parameters)
         elementwise(formula, outputs, *statistics, *operands, *extras)
@@ -114,14 +114,14 @@ def normalize(
                 copy(wanted, statistic.view(*wanted.shape))
         return
 
-    results = iter(sweep.results)
+    results = iter(tiling.results)
     saved_strides = [each and Strides((0, *next(results).strides)) for each in saved]
     launch(
-        _normalize, sweep.grid, outputs, sweep.strides[-len(outputs) :], saved, saved_strides,
-        *inputs.arguments(sweep.strides[: len(inputs.walked)]),
-        *more.arguments(sweep.strides[len(inputs.walked) : -len(outputs)]), [None] * len(saved), parameters,
-        FORMULA=formula, ONE_STEP=sweep.steps == 1, STATISTICS=len(saved),
-        DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments, **sweep.arguments,
+        _normalize, tiling.grid, outputs, tiling.strides[-len(outputs) :], saved, saved_strides,
+        *inputs.arguments(tiling.strides[: len(inputs.walked)]),
+        *more.arguments(tiling.strides[len(inputs.walked) : -len(outputs)]), [None] * len(saved), parameters,
+        FORMULA=formula, ONE_STEP=tiling.steps == 1, STATISTICS=len(saved),
+        DEFERRED=tiling.is_deferred and not reduction.fold, **reduction.arguments, **tiling.arguments,
     )  # fmt: skip
 
 

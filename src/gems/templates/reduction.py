@@ -191,31 +191,31 @@ def reduce(
     Operands are as for `elementwise`. `out` has the other dimensions, with or without ones for `dims`.
     """
     inputs = Operands(operands, shape_of(operands))
-    sweep = ReductionTiling(
+    tiling = ReductionTiling(
         "reduce", list(inputs.walked.values()), [out] if isinstance(out, Array) else out, dims
     )
-    if sweep.parts > 1:
-        reduce(reduction.merging, sweep.results, totals_of_parts(reduction, sweep, inputs), [0], parameters)
+    if tiling.parts > 1:
+        reduce(reduction.merging, tiling.results, totals_of_parts(reduction, tiling, inputs), [0], parameters)
     else:
-        strides = [Strides((0, *each.strides)) for each in sweep.results]
-        _launch(reduction, sweep, inputs, sweep.results, strides, parameters)
+        strides = [Strides((0, *each.strides)) for each in tiling.results]
+        _launch(reduction, tiling, inputs, tiling.results, strides, parameters)
 
 
-def totals_of_parts(reduction: Reduction, sweep: ReductionTiling, inputs: Operands) -> list[Array]:
+def totals_of_parts(reduction: Reduction, tiling: ReductionTiling, inputs: Operands) -> list[Array]:
     """An array for each field, whose first dimension counts the parts."""
-    totals = [empty((sweep.parts, *sweep.kept), dtype) for dtype in reduction.dtypes]
-    _launch(replace(reduction, finish=None), sweep, inputs, totals, [each.strides for each in totals], ())
+    totals = [empty((tiling.parts, *tiling.kept), dtype) for dtype in reduction.dtypes]
+    _launch(replace(reduction, finish=None), tiling, inputs, totals, [each.strides for each in totals], ())
     return totals
 
 
 def _launch(
-    reduction: Reduction, sweep: ReductionTiling, inputs: Operands, outputs: list[Array], strides: list[Strides],
-    parameters: Sequence[Any],
+    reduction: Reduction, tiling: ReductionTiling, inputs: Operands, outputs: list[Array],
+    strides: list[Strides], parameters: Sequence[Any],
 ) -> None:  # fmt: skip
     launch(
-        _reduce, sweep.grid, outputs, strides, *inputs.arguments(sweep.strides[: len(inputs.walked)]),
-        parameters, DEFERRED=sweep.is_deferred and not reduction.fold, **reduction.arguments,
-        **sweep.arguments,
+        _reduce, tiling.grid, outputs, strides, *inputs.arguments(tiling.strides[: len(inputs.walked)]),
+        parameters, DEFERRED=tiling.is_deferred and not reduction.fold, **reduction.arguments,
+        **tiling.arguments,
     )  # fmt: skip
 
 

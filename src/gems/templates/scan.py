@@ -58,14 +58,14 @@ def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any]
     if 0 in shape:
         return
     inputs = Operands(operands, shape)
-    sweep = ReductionTiling("scan", [*inputs.walked.values(), *outputs], [], [dim])
+    tiling = ReductionTiling("scan", [*inputs.walked.values(), *outputs], [], [dim])
     starts: list[Array] = []
-    if sweep.parts > 1:
-        totals = totals_of_parts(reduction, sweep, inputs)
+    if tiling.parts > 1:
+        totals = totals_of_parts(reduction, tiling, inputs)
         starts = [empty(each.shape, each.dtype) for each in totals]
         scan(reduction, starts, totals, 0)
     launch(
-        _scan, sweep.grid, outputs, sweep.strides[-len(outputs) :],
-        *inputs.arguments(sweep.strides[: -len(outputs)]), starts, starts[0].strides if starts else None,
-        reduction.arguments["identity"], reduction.dtypes, COMBINE=reduction.combine, **sweep.arguments,
+        _scan, tiling.grid, outputs, tiling.strides[-len(outputs) :],
+        *inputs.arguments(tiling.strides[: -len(outputs)]), starts, starts[0].strides if starts else None,
+        reduction.arguments["identity"], reduction.dtypes, COMBINE=reduction.combine, **tiling.arguments,
     )  # fmt: skip
