@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text: instructions, branches and loops.
+"""Writes an LLVM function as text: its branches, loops and variables.
 
 llvmlite's own builder is not used: it knows little of vectors, and would take longer than LLVM.
 Values that cross a branch go through `Slot`s, which LLVM turns back into registers.
@@ -6,22 +6,16 @@ Values that cross a branch go through `Slot`s, which LLVM turns back into regist
 
 from __future__ import annotations
 
-import itertools
-import math
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
-from .registers import Reg, bits_of, type_of
-
-Section: TypeAlias = "list[str | Section]"
+from .registers import Emitter, Reg, Section, type_of
 
 
 class Slot:
     """A mutable variable."""
 
-    def __init__(self, code: Builder, element: str, lanes: int = 0) -> None:
+    def __init__(self, code: Emitter, element: str, lanes: int = 0) -> None:
         self.element, self.lanes = element, lanes
         self.address = code.stack(type_of(element, lanes))
 
@@ -38,94 +32,7 @@ class Slot:
         self.address.store(value.splat(self.lanes))
 
 
-class Builder:
-    def __init__(self) -> None:
-        self.entry: Section = []
-        self.body: Section = [self.entry]
-        self.current = self.body
-        self.globals: dict[str, str] = {}
-        self.imports: set[str] = set()
-        self._serial = itertools.count()
-
-    def line(self, text: str) -> None:
-        self.current.append(text)
-
-    def emit(self, element: str, lanes: int, instruction: str) -> Reg:
-        name = f"%v{next(self._serial)}"
-        self.current.append(f"{name} = {instruction}")
-        return Reg(self, element, lanes, name)
-
-    def constant(self, element: str, value: float, lanes: int = 0) -> Reg:
-        if element in ("float", "double"):
-            value = float(value)
-            if element == "float" and math.isfinite(value):
-                (value,) = struct.unpack("f", struct.pack("f", value))
-            text = f"0x{struct.pack('>d', value).hex()}"
-        elif element == "i1":
-            value = int(value) & 1
-            text = ("false", "true")[value]
-        else:
-            half = 1 << (bits_of(element) - 1)
-            value = (int(value) + half) % (2 * half) - half
-            text = str(value)
-        return Reg(self, element, lanes, f"splat ({element} {text})" if lanes else text, value)
-
-    def integer(self, value: int) -> Reg:
-        return self.constant("i64", value)
-
-    def vector(self, element: str, values: Sequence[int]) -> Reg:
-        return Reg(self, element, len(values), f"<{', '.join(f'{element} {v}' for v in values)}>")
-
-    def poison(self, element: str, lanes: int) -> Reg:
-        return Reg(self, element, lanes, "poison")
-
-    def zero(self, element: str) -> Reg:
-        return Reg(self, "ptr", 0, "null") if element == "ptr" else self.constant(element, 0)
-
-    def string(self, text: str) -> Reg:
-        name, data = f"@text{next(self._serial)}", text.encode() + b"\0"
-        escaped = "".join(f"\\{byte:02X}" for byte in data)
-        self.globals[name] = f'{name} = private constant [{len(data)} x i8] c"{escaped}"'
-        return Reg(self, "ptr", 0, name)
-
-    def stack(self, type_: str) -> Reg:
-        with self.within(self.entry):
-            return self.emit("ptr", 0, f"alloca {type_}")
-
-    def call(
-        self,
-        function: str,
-        arguments: Sequence[Reg],
-        element: str = "void",
-        lanes: int = 0,
-        signature: str = "",
-    ) -> Reg:
-        """`signature` spells out the parameters of a variadic function."""
-        returned = type_of(element, lanes)
-        parameters = signature or ", ".join(argument.type for argument in arguments)
-        self.globals[function] = f"declare {returned} @{function}({parameters})"
-        if not function.startswith("llvm."):
-            self.imports.add(function)
-        text = f"call {returned} ({parameters}) @{function}({', '.join(map(str, arguments))})"
-        if element != "void":
-            return self.emit(element, lanes, text)
-        self.line(text)
-        return self.poison("void", 0)
-
-    def reserve(self) -> Section:
-        """A place in the code, to be filled later through `within`."""
-        section: Section = []
-        self.current.append(section)
-        return section
-
-    @contextmanager
-    def within(self, section: Section) -> Iterator[None]:
-        outer, self.current = self.current, section
-        try:
-            yield
-        finally:
-            self.current = outer
-
+class Builder(Emitter):
     def branch(self, condition: Reg) -> tuple[Section, Section]:
         """The two arms of an `if`."""
         yes, no, end = self._labels()

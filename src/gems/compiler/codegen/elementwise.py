@@ -157,4 +157,6 @@ class Elementwise:
         if name == "clampf":
             suffix = "imum" if op.attributes["propagateNan"] == _PROPAGATE_NAN else "num"
             return x.intrinsic(f"max{suffix}", operands[1]).intrinsic(f"min{suffix}", operands[2])
-        return call_function(_FUNCTIONS.get(name) or op.attributes["symbol"], operands, result, self.target)
+        return call_function(
+            self.code, _FUNCTIONS.get(name) or op.attributes["symbol"], operands, result, self.target
+        )

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from ...runtime.target import Target
 from .. import sleef
 from . import maths, rounding
-from .builder import Slot
+from .builder import Builder, Slot
 from .registers import Reg, joined, matched
 
 _INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma"})
 
 
-def call_function(name: str, operands: list[Reg], result: str, target: Target) -> Reg:
+def call_function(code: Builder, name: str, operands: list[Reg], result: str, target: Target) -> Reg:
     """`name` is the function's fp64 name in C; `result` is the LLVM type of what it returns."""
     first, *rest = operands = matched(*operands)
     operation, _, mode = name.rpartition("_")
@@ -29,20 +29,22 @@ def call_function(name: str, operands: list[Reg], result: str, target: Target) -
         return maths.INLINE[name](first)
     if name in maths.MOSTLY_INLINE and first.element == "float":
         return _unless(
-            *maths.MOSTLY_INLINE[name](*operands), lambda: _call_library(name, operands, result, target)
+            code,
+            *maths.MOSTLY_INLINE[name](*operands),
+            lambda: _call_library(code, name, operands, result, target),
         )
-    return _call_library(name, operands, result, target)
+    return _call_library(code, name, operands, result, target)
 
 
-def _unless(usual: Reg, is_unusual: Reg, compute_unusual: Callable[[], Reg]) -> Reg:
+def _unless(code: Builder, usual: Reg, is_unusual: Reg, compute_unusual: Callable[[], Reg]) -> Reg:
     """The slow way runs only for a vector with a lane that needs it."""
     result = Slot.holding(usual)
-    with usual.code.only_if(is_unusual.any()):
+    with code.only_if(is_unusual.any()):
         result.set(is_unusual.select(compute_unusual(), usual))
     return result.get()
 
 
-def _call_library(name: str, operands: list[Reg], result: str, target: Target) -> Reg:
+def _call_library(code: Builder, name: str, operands: list[Reg], result: str, target: Target) -> Reg:
     first = operands[0]
     is_single = any(operand.element == "float" for operand in operands)
 
@@ -56,7 +58,7 @@ def _call_library(name: str, operands: list[Reg], result: str, target: Target) -
         return by_libm()
     value = _call_by_vectors(symbol, operands, lanes)
     if limit := sleef.limit(name, first.bits):
-        return _unless(value, first.intrinsic("fabs") > limit, by_libm)
+        return _unless(code, value, first.intrinsic("fabs") > limit, by_libm)
     return value
 
 

@@ -1,15 +1,17 @@
-"""LLVM's values, with Python's operators on scalars and vectors alike."""
+"""LLVM's values, with Python's operators on scalars and vectors alike, and the emitter that they write to."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from typing import TypeAlias
 
 Operand: TypeAlias = "Reg | int | float"
+Section: TypeAlias = "list[str | Section]"
 
 _BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
@@ -27,7 +29,7 @@ def type_of(element: str, lanes: int) -> str:
 class Reg:
     """An LLVM value: a scalar when `lanes` is 0. Ordering operators are signed, or false on NaN."""
 
-    code: Builder
+    code: Emitter
     element: str
     lanes: int
     name: str
@@ -217,6 +219,97 @@ class Reg:
 
     def store(self, value: Reg) -> None:
         self.code.line(f"store {value}, {self}, align {_alignment(value.element)}")
+
+
+class Emitter:
+    """Appends instructions, as text, to the current section of one function."""
+
+    def __init__(self) -> None:
+        self.entry: Section = []
+        self.body: Section = [self.entry]
+        self.current = self.body
+        self.globals: dict[str, str] = {}
+        self.imports: set[str] = set()
+        self._serial = itertools.count()
+
+    def line(self, text: str) -> None:
+        self.current.append(text)
+
+    def emit(self, element: str, lanes: int, instruction: str) -> Reg:
+        name = f"%v{next(self._serial)}"
+        self.current.append(f"{name} = {instruction}")
+        return Reg(self, element, lanes, name)
+
+    def constant(self, element: str, value: float, lanes: int = 0) -> Reg:
+        if element in ("float", "double"):
+            value = float(value)
+            if element == "float" and math.isfinite(value):
+                (value,) = struct.unpack("f", struct.pack("f", value))
+            text = f"0x{struct.pack('>d', value).hex()}"
+        elif element == "i1":
+            value = int(value) & 1
+            text = ("false", "true")[value]
+        else:
+            half = 1 << (bits_of(element) - 1)
+            value = (int(value) + half) % (2 * half) - half
+            text = str(value)
+        return Reg(self, element, lanes, f"splat ({element} {text})" if lanes else text, value)
+
+    def integer(self, value: int) -> Reg:
+        return self.constant("i64", value)
+
+    def vector(self, element: str, values: Sequence[int]) -> Reg:
+        return Reg(self, element, len(values), f"<{', '.join(f'{element} {v}' for v in values)}>")
+
+    def poison(self, element: str, lanes: int) -> Reg:
+        return Reg(self, element, lanes, "poison")
+
+    def zero(self, element: str) -> Reg:
+        return Reg(self, "ptr", 0, "null") if element == "ptr" else self.constant(element, 0)
+
+    def string(self, text: str) -> Reg:
+        name, data = f"@text{next(self._serial)}", text.encode() + b"\0"
+        escaped = "".join(f"\\{byte:02X}" for byte in data)
+        self.globals[name] = f'{name} = private constant [{len(data)} x i8] c"{escaped}"'
+        return Reg(self, "ptr", 0, name)
+
+    def stack(self, type_: str) -> Reg:
+        with self.within(self.entry):
+            return self.emit("ptr", 0, f"alloca {type_}")
+
+    def call(
+        self,
+        function: str,
+        arguments: Sequence[Reg],
+        element: str = "void",
+        lanes: int = 0,
+        signature: str = "",
+    ) -> Reg:
+        """`signature` spells out the parameters of a variadic function."""
+        returned = type_of(element, lanes)
+        parameters = signature or ", ".join(argument.type for argument in arguments)
+        self.globals[function] = f"declare {returned} @{function}({parameters})"
+        if not function.startswith("llvm."):
+            self.imports.add(function)
+        text = f"call {returned} ({parameters}) @{function}({', '.join(map(str, arguments))})"
+        if element != "void":
+            return self.emit(element, lanes, text)
+        self.line(text)
+        return self.poison("void", 0)
+
+    def reserve(self) -> Section:
+        """A place in the code, to be filled later through `within`."""
+        section: Section = []
+        self.current.append(section)
+        return section
+
+    @contextmanager
+    def within(self, section: Section) -> Iterator[None]:
+        outer, self.current = self.current, section
+        try:
+            yield
+        finally:
+            self.current = outer
 
 
 def _alignment(element: str) -> int:

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..ir import Op
-from .builder import Section, Slot
+from .builder import Slot
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import Index
 from .linear import Survey
-from .registers import Reg
+from .registers import Reg, Section
 from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
 
 
