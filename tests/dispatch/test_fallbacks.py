@@ -128,7 +128,8 @@ def test_a_kernel_that_fails_to_build_falls_back_with_one_warning(no_compiler):
 
 
 def test_so_does_attention_that_was_led_to_the_fused_op(no_compiler):
-    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, *make(3, 2, 5, 8, high=1))
+    # Two dimensions, since from 2.14 on torch itself gives three to its flash back end.
+    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, *make(3, 5, 8, high=1))
     with pytest.warns(gems.KernelWarning, match="no compiler today"):
         assert reasons(attend, "gems.attention") == ["kernel failed to compile"]
 

@@ -11,7 +11,7 @@ import triton
 import gems
 from gems.backends.cpu import CPU
 from gems.compiler import passes
-from gems.dispatch import entry, switch
+from gems.dispatch import entry
 from gems.plan import builder
 from gems.runtime import llvm
 from tests.clients.kernels import add
@@ -84,7 +84,10 @@ def test_ctrl_c_while_compiling(calls, monkeypatch):
 
 
 def test_ctrl_c_while_registering(monkeypatch):
-    monkeypatch.setattr(switch, "register_redirects", interrupt)
+    register = torch.library.Library.impl
+    monkeypatch.setattr(
+        torch.library.Library, "impl", lambda *args, **kwargs: interrupt(register(*args, **kwargs))
+    )
     with pytest.raises(KeyboardInterrupt) as traceback_kept:
         gems.enable("neg.default", force=True, devices="cpu")
     with gems.record() as calls:

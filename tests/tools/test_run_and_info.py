@@ -40,6 +40,14 @@ def test_a_script_runs_as_main_and_is_reported(cli, script, order):
     )
 
 
+def test_random_numbers_are_torchs_unless_the_fast_ones_are_asked_for(cli, script):
+    for options, is_fast in (("", False), ("--random fast", True), ("--force --random torch", False)):
+        assert cli("run", *options.split(), "--only", "multinomial", script).status == 0
+        assert bool(gems.registered_ops()) == is_fast
+    status, _, error = cli("run", "--random", "quick", script)
+    assert status == 2 and "quick" in error and "fast" in error
+
+
 def test_two_dashes_give_the_script_every_argument(cli, script):
     assert cli("run", "--only", "add", "--", script, "--report") == (0, "__main__ ['--report'] 7\n", "")
 

@@ -1,6 +1,5 @@
 """Turns gems' kernels on and off."""
 
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,12 +15,14 @@ from ..backends.defaults import rules_for
 from ..backends.selection import backend_for, selected_backend
 from ..backends.tiles import tables_of
 from ..interop import torch_internals
+from ..interop.torch_internals import Overload
 from ..runtime.locks import fork_safe_lock
 from ..warning import KernelWarning
 from .catalogue import Names, operators_of, select
 from .entry import make_entry, set_fallback
 from .fallback import stock_fallback
-from .redirecting import register_redirects
+from .policy import Policy, Random
+from .redirecting import Route, register_routes, routes_to
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
 
@@ -29,31 +30,47 @@ Devices = Iterable[str | torch.device] | str | torch.device | None
 class _Registration(NamedTuple):
     backend: Backend
     name: str
-    is_forced: bool
+    policy: Policy
+
+
+class _Redirection(NamedTuple):
+    overload: Overload
+    routes: frozenset[Route]
 
 
 _lock = fork_safe_lock()
 _registered: dict[_Registration, torch.library.Library] = {}
+_redirected: dict[_Redirection, torch.library.Library] = {}
 _entries: dict[_Registration, Callable[..., Any]] = {}  # Kept, with their plans, for a later `enable`.
 _retired: deque[object] = deque(maxlen=20_000)
 
 
-def enable(only: Names = None, unused: Names = None, *, force: bool = False, devices: Devices = None) -> None:
+def enable(
+    only: Names = None,
+    unused: Names = None,
+    *,
+    force: bool = False,
+    devices: Devices = None,
+    random: Random | None = None,
+) -> None:
     """Registers gems' kernels, in place of those that an earlier call registered.
 
     `only` and `unused` name ops ("add") or overloads ("add.Tensor"). Without `force`, or
     `GEMS_FORCE=1`, the calls on which torch is faster stay with torch.
+
+    With `random="torch"` a seed gives the numbers that it gives in stock torch. With "fast" it gives others,
+    from gems' own kernels. The default is "fast" if gems is forced, and otherwise "torch".
     """
-    force = force or _is_forced_by_environment()
+    policy = Policy.of(force, random)
     if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
         warnings.warn("gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, 2)
         only = ()
     _switch_to(
         {
-            _Registration(backend, name, force)
+            _Registration(backend, name, policy)
             for backend, names in selection(only, unused, devices).items()
             for name in names
-            if force or _is_ever_served(backend, name)
+            if _is_ever_served(backend, name, policy)
         }
     )
 
@@ -65,12 +82,17 @@ def disable() -> None:
 
 @contextmanager
 def use_gems(
-    only: Names = None, unused: Names = None, force: bool = False, *, devices: Devices = None
+    only: Names = None,
+    unused: Names = None,
+    force: bool = False,
+    *,
+    devices: Devices = None,
+    random: Random | None = None,
 ) -> Iterator[None]:
     """`enable` for the length of a block, after which what was registered before is back."""
     before = set(_registered)
     try:
-        enable(only, unused, force=force, devices=devices)
+        enable(only, unused, force=force, devices=devices, random=random)
         yield
     finally:
         _switch_to(before)
@@ -93,16 +115,12 @@ def selection(only: Names, unused: Names, devices: Devices) -> dict[Backend, set
     return {backend: select(backend, only, unused) for backend in backends}
 
 
-def _is_forced_by_environment() -> bool:
-    value = os.environ.get("GEMS_FORCE", "").strip().lower()
-    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise ValueError(f"GEMS_FORCE is {value!r}; it must be 1 or 0")
-    return value in ("1", "true", "yes", "on")
-
-
 @cache
-def _is_ever_served(backend: Backend, name: str) -> bool:
-    return any(rule.serve for rule in rules_for(backend, name, operators_of(backend)[name].family))
+def _is_ever_served(backend: Backend, name: str, policy: Policy) -> bool:
+    operator = operators_of(backend)[name]
+    return policy.allows(operator) and (
+        policy.is_forced or any(rule.serve for rule in rules_for(backend, name, operator.family))
+    )
 
 
 def _switch_to(wanted: set[_Registration]) -> None:
@@ -112,19 +130,40 @@ def _switch_to(wanted: set[_Registration]) -> None:
             _retire(registration)
         for registration in wanted - _registered.keys():
             _register(registration)
+        redirections = _redirections_of(wanted)
+        for redirection in _redirected.keys() - redirections:
+            _retired.append(torch_internals.composite_kernel_of(redirection.overload))
+            torch_internals.unregister(_redirected.pop(redirection))
+        for redirection in redirections - _redirected.keys():
+            with _new_library() as library:
+                register_routes(library, *redirection)
+                _redirected[redirection] = library
+
+
+def _redirections_of(registrations: set[_Registration]) -> set[_Redirection]:
+    routes: dict[Overload, set[Route]] = {}
+    for backend, name, policy in registrations:
+        for route in routes_to(name, backend.device_type, policy):
+            routes.setdefault(route.redirect.overload, set()).add(route)
+    return {_Redirection(overload, frozenset(its_routes)) for overload, its_routes in routes.items()}
+
+
+@contextmanager
+def _new_library() -> Iterator[torch.library.Library]:
+    library = torch.library.Library("aten", "IMPL")
+    try:
+        yield library
+    except BaseException:  # Such as Ctrl-C: `disable` would not know of this kernel.
+        torch_internals.unregister(library)
+        raise
 
 
 def _register(registration: _Registration) -> None:
     backend, name, _ = registration
-    entry, library = _entry(registration), torch.library.Library("aten", "IMPL")
-    overload = operators_of(backend)[name].overload
-    try:
+    overload, entry = operators_of(backend)[name].overload, _entry(registration)
+    with _new_library() as library:
         library.impl(overload, entry, backend.dispatch_key, allow_override=True)
-        register_redirects(library, backend, name)
-    except BaseException:  # Such as Ctrl-C: `disable` would not know of this kernel.
-        torch_internals.unregister(library)
-        raise
-    _registered[registration] = library
+        _registered[registration] = library
 
 
 def _retire(registration: _Registration) -> None:
@@ -135,12 +174,12 @@ def _retire(registration: _Registration) -> None:
 
 
 def _entry(registration: _Registration) -> Callable[..., Any]:
-    backend, name, is_forced = registration
+    backend, name, policy = registration
     operator = operators_of(backend)[name]
     fall_back = stock_fallback(operator, backend.dispatch_key)
     if registration in _entries:  # Another package may have added or removed a kernel meanwhile.
         set_fallback(_entries[registration], fall_back)
     else:
-        rules = [] if is_forced else rules_for(backend, name, operator.family)
-        _entries[registration] = make_entry(operator, backend, fall_back, rules)
+        rules = [] if policy.is_forced else rules_for(backend, name, operator.family)
+        _entries[registration] = make_entry(policy.restricted(operator), backend, fall_back, rules)
     return _entries[registration]

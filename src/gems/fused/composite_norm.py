@@ -6,20 +6,17 @@ import torch
 from torch import Tensor
 
 from ..dispatch.redirects import redirect
-from ..interop import torch_internals
 from ..meta.dtypes import FLOATS, HALVES, opmath
 from ..meta.layouts import looks_channels_last
 from . import norms
 
 
-@redirect("rms_norm", to="native_layer_norm.default", device_types=["cpu"])
+@redirect("rms_norm", to="native_layer_norm.default", device_types=["cpu"], by_default=True)
 def rms_norm(
     x: Tensor, row_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor | None:
     tensors = [x] if weight is None else [x, weight]
-    if torch_internals.is_transforming() or any(
-        each.is_nested or each.layout != torch.strided or each.dtype != x.dtype for each in tensors
-    ):
+    if any(each.is_nested or each.layout != torch.strided or each.dtype != x.dtype for each in tensors):
         return None
     # Torch keeps the strides of what looks channels-last.
     if x.dtype not in FLOATS or tuple(row_shape) != x.shape[-1:] or looks_channels_last(x.shape, x.stride()):

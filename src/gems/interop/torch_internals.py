@@ -97,9 +97,9 @@ def run_kernel(overload: Overload, key: DispatchKey, args: Any, kwargs: Any) -> 
     return overload._op_dk(key, *args, **kwargs)
 
 
-def run_composite(overload: Overload, *args: Any, **kwargs: Any) -> Any:
-    """torch's own kernel for a composite-implicit overload."""
-    return overload._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+def composite_kernel_of(overload: Overload) -> Any:
+    """The one in force. torch gives no kernel by an alias key, but fills the slot of no device with it."""
+    return kernel_of(overload, "Undefined")
 
 
 def has_tangent(value: Any) -> bool:

@@ -12,6 +12,7 @@ import gems
 
 from ..backends.selection import selected_backend
 from ..dispatch.catalogue import operators_of, select
+from ..dispatch.policy import RANDOM_CHOICES
 from ..userfiles import FileError, UserError, read_lines
 from . import coverage
 
@@ -22,6 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="print the calls served and the fallbacks (slows each call); may also be the last argument",
     )  # fmt: skip
     parser.add_argument("--force", action="store_true", help="use gems even where stock torch is faster")
+    parser.add_argument(
+        "--random", choices=RANDOM_CHOICES,
+        help="whose random numbers a seed gives: torch's (the default), or gems' faster ones (with --force)",
+    )  # fmt: skip
     for option, meaning in (("--only", "enable only these ops"), ("--unused", "leave these ops to torch")):
         parser.add_argument(option, metavar="OPS", help=f"{meaning}: a,b,c or @FILE")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="script.py [ARGS]")
@@ -38,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not os.path.isfile(command[0]):
         raise FileError(command[0], "no such script")
     try:
-        gems.enable(_op_names(arguments.only), _op_names(arguments.unused), force=arguments.force)
+        only, unused = _op_names(arguments.only), _op_names(arguments.unused)
+        gems.enable(only, unused, force=arguments.force, random=arguments.random)
     except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
     with coverage.measure() if wants_report else contextlib.nullcontext() as counted:
