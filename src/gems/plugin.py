@@ -2,7 +2,8 @@
 
 from .backends.backend import GPU_TABLES, Backend
 from .backends.cpu import CPU
-from .dispatch.pointwise import TO_FLOAT, Rule, pointwise
+from .dispatch.pointwise import TO_FLOAT, pointwise
+from .dispatch.pointwise import PromotionRule as Rule
 from .dispatch.registry import call, op
 from .meta.array import Array
 from .meta.declining import decline, require

@@ -19,13 +19,13 @@ from ..templates.expression import (
     TO_FLOAT,
     Expression,
     Operand,
-    Rule,
+    PromotionRule,
 )
 from .registry import Operator, add, name_for, overloads_of
 
 __all__ = [
-    "FLOAT_ONLY", "SAME_FLOAT", "SAME_NUMERIC", "TO_BOOL", "TO_FLOAT", "Expression", "Operand", "Rule",
-    "apply", "expressions", "pointwise",
+    "FLOAT_ONLY", "SAME_FLOAT", "SAME_NUMERIC", "TO_BOOL", "TO_FLOAT", "Expression", "Operand",
+    "PromotionRule", "apply", "expressions", "pointwise",
 ]  # fmt: skip
 
 F = TypeVar("F")
@@ -34,14 +34,14 @@ F = TypeVar("F")
 expressions: dict[str, Callable[..., Expression]] = {}
 
 
-def apply(formula: JITFunction, *operands: Any, rule: Rule = PROMOTED) -> Array:
+def apply(formula: JITFunction, *operands: Any, rule: PromotionRule = PROMOTED) -> Array:
     """A formula's result as a new array, for use in another op's planner."""
     return Expression(formula, rule, operands).new()
 
 
 def pointwise(
     names: str,
-    rule: Rule = PROMOTED,
+    rule: PromotionRule = PROMOTED,
     *,
     operands: int | None = None,
     static: Collection[str] = (),

@@ -25,7 +25,7 @@ Operand = Array | Number
 
 
 @dataclass(frozen=True)
-class Rule:
+class PromotionRule:
     """How a formula's operands are promoted, and what comes of it."""
 
     dtypes: frozenset[torch.dtype] = ALL  # Allowed as the operands' common dtype.
@@ -36,12 +36,12 @@ class Rule:
     rounds_parameters: bool = False
 
 
-PROMOTED = Rule()
-TO_FLOAT = Rule(to_float=True)
-TO_BOOL = Rule(result=torch.bool)
-FLOAT_ONLY = Rule(FLOATS)
-SAME_FLOAT = Rule(FLOATS, mixes=False)
-SAME_NUMERIC = Rule(NUMERIC, mixes=False)
+PROMOTED = PromotionRule()
+TO_FLOAT = PromotionRule(to_float=True)
+TO_BOOL = PromotionRule(result=torch.bool)
+FLOAT_ONLY = PromotionRule(FLOATS)
+SAME_FLOAT = PromotionRule(FLOATS, mixes=False)
+SAME_NUMERIC = PromotionRule(NUMERIC, mixes=False)
 
 
 class Expression:
@@ -53,7 +53,11 @@ class Expression:
     """
 
     def __init__(
-        self, formula: JITFunction, rule: Rule, operands: Sequence[Any], parameters: Sequence[Any] = ()
+        self,
+        formula: JITFunction,
+        rule: PromotionRule,
+        operands: Sequence[Any],
+        parameters: Sequence[Any] = (),
     ) -> None:
         self.formula, self.rule, self.parameters = formula, rule, parameters
         self.operands = list(map(_as_operand, operands))

@@ -2,7 +2,7 @@
 
 import triton
 
-from ...dispatch.pointwise import Expression, Rule
+from ...dispatch.pointwise import Expression, PromotionRule
 from ...dispatch.registry import call, op
 from ...meta.array import Array
 from ...meta.declining import require
@@ -85,7 +85,7 @@ def addr(addend: Array, x: Array, y: Array, *, beta: Scalar, alpha: Scalar) -> A
     require(x.ndim == y.ndim == 1)
     operands = [addend.expand((*x.shape, *y.shape)), x.unsqueeze(1), y]
     expression = Expression(
-        _outer_added, Rule(NUMERIC), operands, [number(beta) if beta else None, number(alpha)]
+        _outer_added, PromotionRule(NUMERIC), operands, [number(beta) if beta else None, number(alpha)]
     )
     require(
         all(

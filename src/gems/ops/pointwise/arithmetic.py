@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, Expression, Operand, PromotionRule, pointwise
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.declining import require
@@ -15,8 +15,8 @@ from ...meta.dtypes import ALL, FLOATS, NUMERIC
 from ...plan.builder import on_cpu
 from ...plan.number import Number, number
 
-ARITHMETIC = Rule(ALL, rounds_numbers=False)
-SCALING = Rule(to_float=True, rounds_numbers=False)
+ARITHMETIC = PromotionRule(ALL, rounds_numbers=False)
+SCALING = PromotionRule(to_float=True, rounds_numbers=False)
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def _sub_scaled(x, y, alpha):
 def _sum(
     plain: JITFunction, scaled: JITFunction, x: Operand, y: Operand, alpha: Number | float
 ) -> Expression:
-    expression = Expression(plain, Rule(rounds_parameters=True) if on_cpu() else ARITHMETIC, [x, y])
+    expression = Expression(plain, PromotionRule(rounds_parameters=True) if on_cpu() else ARITHMETIC, [x, y])
     if type(alpha) is int and alpha == 1:
         return expression
     kind = number(alpha).kind
@@ -82,9 +82,9 @@ def _addcmul(x, y, z, value, ON_CPU: tl.constexpr):
     return total
 
 
-@pointwise("addcmul", Rule(NUMERIC))
+@pointwise("addcmul", PromotionRule(NUMERIC))
 def addcmul(x: Array, y: Array, z: Array, value: Number | float = 1) -> Expression:
-    return Expression(_addcmul, Rule(NUMERIC), [x, y, z], [value, on_cpu()])
+    return Expression(_addcmul, PromotionRule(NUMERIC), [x, y, z], [value, on_cpu()])
 
 
 @triton.jit

@@ -4,13 +4,13 @@ import torch
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...dispatch.pointwise import TO_BOOL, Expression, PromotionRule, pointwise
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.dtypes import FLOATS
 from .formulas import INF
 
-PREDICATE = Rule(result=torch.bool, mixes=False)
+PREDICATE = PromotionRule(result=torch.bool, mixes=False)
 
 
 @pointwise("eq", TO_BOOL)

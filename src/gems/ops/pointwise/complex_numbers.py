@@ -4,7 +4,7 @@ import torch
 import triton
 from triton.runtime.jit import JITFunction
 
-from ...dispatch.pointwise import Expression, Rule
+from ...dispatch.pointwise import Expression, PromotionRule
 from ...dispatch.registry import op
 from ...language import libdevice
 from ...meta.array import Array
@@ -15,7 +15,7 @@ from ...templates.elementwise import elementwise
 
 def _from_parts(formula: JITFunction, *operands: Array) -> Deferred:
     """The formula's two results are stored as interleaved real arrays."""
-    expression = Expression(formula, Rule(WIDE_FLOATS, mixes=False), operands)
+    expression = Expression(formula, PromotionRule(WIDE_FLOATS, mixes=False), operands)
     pairs = empty((*expression.shape, 2), expression.dtype, [*(2 * step for step in expression.strides), 1])
     elementwise(formula, [pairs.select(-1, 0), pairs.select(-1, 1)], *expression.arguments())
     return host_call(torch.view_as_complex, pairs)

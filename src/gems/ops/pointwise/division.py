@@ -5,7 +5,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import TO_FLOAT, Expression, Operand, PromotionRule, pointwise
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.declining import require
@@ -15,7 +15,7 @@ from ...templates.elementwise import for_each
 from .arithmetic import SCALING
 from .formulas import anywhere, rounded, spread
 
-QUOTIENT = Rule(NUMERIC, rounds_numbers=False)
+QUOTIENT = PromotionRule(NUMERIC, rounds_numbers=False)
 
 
 @triton.jit
@@ -94,14 +94,14 @@ def floor_divide(x: Operand, y: Operand) -> Expression:
     return _dividing(Expression(_floor_divide, QUOTIENT, [x, y]))
 
 
-@pointwise("remainder", Rule(NUMERIC))
+@pointwise("remainder", PromotionRule(NUMERIC))
 def remainder(x: Operand, y: Operand) -> Expression:
-    return _dividing(Expression(_remainder, Rule(NUMERIC), [x, y]))
+    return _dividing(Expression(_remainder, PromotionRule(NUMERIC), [x, y]))
 
 
-@pointwise("fmod", Rule(NUMERIC))
+@pointwise("fmod", PromotionRule(NUMERIC))
 def fmod(x: Operand, y: Operand) -> Expression:
-    return _dividing(Expression(_fmod, Rule(NUMERIC), [x, y]))
+    return _dividing(Expression(_fmod, PromotionRule(NUMERIC), [x, y]))
 
 
 @pointwise("reciprocal", TO_FLOAT)
@@ -110,7 +110,7 @@ def reciprocal(x):
     return libdevice.div_rn(1.0, x)
 
 
-@pointwise("gcd", Rule(INTEGERS))
+@pointwise("gcd", PromotionRule(INTEGERS))
 @triton.jit
 def gcd(x, y, active):
     x, y = tl.abs(spread(x, active)), tl.abs(spread(y, active))
@@ -120,7 +120,7 @@ def gcd(x, y, active):
     return y
 
 
-@pointwise("lcm", Rule(INTEGERS))
+@pointwise("lcm", PromotionRule(INTEGERS))
 @triton.jit
 def lcm(x, y, active):
     common = gcd(x, y, active)

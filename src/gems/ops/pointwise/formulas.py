@@ -5,14 +5,14 @@ import math
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import Rule
+from ...dispatch.pointwise import PromotionRule
 from ...language import libdevice
 from ...language.blocks import convert, widen
 from ...meta.dtypes import WIDE_FLOATS
 from ...plan.number import Number
 
 Parameter = Number | float
-WIDE = Rule(WIDE_FLOATS, to_float=True)  # Torch has no half kernel for most special functions.
+WIDE = PromotionRule(WIDE_FLOATS, to_float=True)  # Torch has no half kernel for most special functions.
 
 INF = tl.constexpr(math.inf)
 NAN = tl.constexpr(math.nan)

@@ -6,7 +6,7 @@ from fractions import Fraction
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import FLOAT_ONLY, TO_FLOAT, Expression, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, TO_FLOAT, Expression, PromotionRule, pointwise
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.declining import require
@@ -158,7 +158,9 @@ def _incomplete_gamma(a, x, IS_UPPER: tl.constexpr, active):
 
 
 def _regularised(a: Array, x: Array, is_upper: bool) -> Expression:
-    return Expression(_incomplete_gamma, FLOAT_ONLY if on_cpu() else Rule(WIDE_FLOATS), [a, x], [is_upper])
+    return Expression(
+        _incomplete_gamma, FLOAT_ONLY if on_cpu() else PromotionRule(WIDE_FLOATS), [a, x], [is_upper]
+    )
 
 
 @pointwise("igamma", FLOAT_ONLY)

@@ -4,11 +4,11 @@ import torch
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import TO_BOOL, Expression, Rule, pointwise
+from ...dispatch.pointwise import TO_BOOL, Expression, PromotionRule, pointwise
 from ...meta.array import Array
 from ...meta.dtypes import BITWISE, INTEGERS
 
-BITS = Rule(BITWISE)
+BITS = PromotionRule(BITWISE)
 
 
 @pointwise("bitwise_and", BITS)
@@ -60,7 +60,9 @@ def _invert(x):
 
 @pointwise("bitwise_not", BITS)
 def bitwise_not(x: Array) -> Expression:
-    return Expression(logical_not if x.dtype == torch.bool else _invert, Rule(BITWISE, mixes=False), [x])
+    return Expression(
+        logical_not if x.dtype == torch.bool else _invert, PromotionRule(BITWISE, mixes=False), [x]
+    )
 
 
 @triton.jit
@@ -68,13 +70,13 @@ def _is_too_far(count):
     return (count < 0) | (count >= count.dtype.primitive_bitwidth)
 
 
-@pointwise("bitwise_left_shift __lshift__ __ilshift__", Rule(INTEGERS))
+@pointwise("bitwise_left_shift __lshift__ __ilshift__", PromotionRule(INTEGERS))
 @triton.jit
 def left_shift(x, count):
     return tl.where(_is_too_far(count), 0, x << count)
 
 
-@pointwise("bitwise_right_shift __rshift__ __irshift__", Rule(INTEGERS))
+@pointwise("bitwise_right_shift __rshift__ __irshift__", PromotionRule(INTEGERS))
 @triton.jit
 def right_shift(x, count):
     return tl.where(_is_too_far(count), -(x < 0).to(x.dtype), x >> count)

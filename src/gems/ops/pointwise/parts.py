@@ -11,7 +11,7 @@ from ...dispatch.pointwise import (
     TO_FLOAT,
     Expression,
     Operand,
-    Rule,
+    PromotionRule,
     pointwise,
 )
 from ...dispatch.registry import call, op
@@ -42,7 +42,7 @@ def neg(x):
     return x * -1 if x.dtype.is_floating() else -x
 
 
-@pointwise("sign sgn", Rule(mixes=False))
+@pointwise("sign sgn", PromotionRule(mixes=False))
 @triton.jit
 def sign(x):
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)

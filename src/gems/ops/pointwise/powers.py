@@ -5,7 +5,15 @@ import math
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import FLOAT_ONLY, SAME_NUMERIC, TO_FLOAT, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import (
+    FLOAT_ONLY,
+    SAME_NUMERIC,
+    TO_FLOAT,
+    Expression,
+    Operand,
+    PromotionRule,
+    pointwise,
+)
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.declining import require
@@ -143,12 +151,12 @@ def _common_power(x, _, EXPONENT: tl.constexpr):
     return power
 
 
-@pointwise("pow.Tensor_Tensor pow.Tensor_Tensor_out pow_.Tensor", Rule(NUMERIC))
+@pointwise("pow.Tensor_Tensor pow.Tensor_Tensor_out pow_.Tensor", PromotionRule(NUMERIC))
 def power(x: Operand, y: Operand) -> Expression:
-    return Expression(_power, Rule(NUMERIC), [x, y])
+    return Expression(_power, PromotionRule(NUMERIC), [x, y])
 
 
-@pointwise("pow.Scalar pow.Scalar_out", Rule(NUMERIC))
+@pointwise("pow.Scalar pow.Scalar_out", PromotionRule(NUMERIC))
 def power_of_number(x: Operand, y: Operand) -> Expression:
     return power(x, y).contiguous()
 

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, SAME_NUMERIC, Expression, Rule, pointwise
+from ...dispatch.pointwise import FLOAT_ONLY, SAME_FLOAT, SAME_NUMERIC, Expression, PromotionRule, pointwise
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
@@ -29,15 +29,17 @@ def _threshold(x, kept, limit, value):
 
 
 def _thresholded(x: Array, kept: Array, limit: Parameter, value: Parameter) -> Expression:
-    return Expression(_threshold, Rule(NUMERIC, rounds_parameters=not on_cpu()), [x, kept], [limit, value])
+    return Expression(
+        _threshold, PromotionRule(NUMERIC, rounds_parameters=not on_cpu()), [x, kept], [limit, value]
+    )
 
 
-@pointwise("threshold", Rule(NUMERIC))
+@pointwise("threshold", PromotionRule(NUMERIC))
 def threshold(x: Array, limit: Parameter, value: Parameter) -> Expression:
     return _thresholded(x, x, limit, value)
 
 
-@pointwise("threshold_backward", Rule(NUMERIC))
+@pointwise("threshold_backward", PromotionRule(NUMERIC))
 def threshold_backward(grad: Array, x: Array, limit: Parameter) -> Expression:
     return _thresholded(x, grad, limit, 0)
 
@@ -138,10 +140,12 @@ def _shrink_backward(grad, x, limit, ON_CPU: tl.constexpr):
 
 @pointwise("hardshrink_backward softshrink_backward", FLOAT_ONLY)
 def shrink_backward(grad: Array, x: Array, limit: Parameter) -> Expression:
-    return Expression(_shrink_backward, Rule(FLOATS, rounds_parameters=True), [grad, x], [limit, on_cpu()])
+    return Expression(
+        _shrink_backward, PromotionRule(FLOATS, rounds_parameters=True), [grad, x], [limit, on_cpu()]
+    )
 
 
-@pointwise("hardshrink", Rule(FLOATS, mixes=False, rounds_parameters=True))
+@pointwise("hardshrink", PromotionRule(FLOATS, mixes=False, rounds_parameters=True))
 @triton.jit
 def hardshrink(x, limit):
     return tl.where(tl.abs(x) <= limit, 0, x)
@@ -155,7 +159,9 @@ def _softshrink(x, limit):
 @pointwise("softshrink", SAME_FLOAT)
 def softshrink(x: Array, limit: Parameter) -> Expression:
     number(limit).require(lambda limit, greatest: 0 <= limit <= greatest, limits(x.dtype)[1])
-    return Expression(_softshrink, Rule(FLOATS, mixes=False, rounds_parameters=not on_cpu()), [x], [limit])
+    return Expression(
+        _softshrink, PromotionRule(FLOATS, mixes=False, rounds_parameters=not on_cpu()), [x], [limit]
+    )
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ...dispatch.pointwise import SAME_NUMERIC, Expression, Operand, Rule, pointwise
+from ...dispatch.pointwise import SAME_NUMERIC, Expression, Operand, PromotionRule, pointwise
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, NUMERIC, limits
@@ -13,7 +13,7 @@ from ...templates.copying import identity
 from ...templates.operands import As
 from .formulas import INF, at_least, at_most
 
-SAME_DTYPE = Rule(mixes=False, rounds_parameters=True)
+SAME_DTYPE = PromotionRule(mixes=False, rounds_parameters=True)
 
 pointwise("maximum")(at_least)
 pointwise("minimum")(at_most)
@@ -36,22 +36,24 @@ def between(x, low, high):
     return at_most(at_least(x, low), high)
 
 
-@pointwise("clamp clamp_min", Rule(NUMERIC))
+@pointwise("clamp clamp_min", PromotionRule(NUMERIC))
 def clamp(x: Array, low: Operand | None, high: Operand | None = None) -> Expression:
     bounds = [bound for bound in (low, high) if bound is not None]
     require(bounds)
     formula = at_least if high is None else at_most if low is None else between
-    return Expression(formula, Rule(NUMERIC, mixes=isinstance(bounds[0], Array)), [x, *bounds])
+    return Expression(formula, PromotionRule(NUMERIC, mixes=isinstance(bounds[0], Array)), [x, *bounds])
 
 
-@pointwise("clamp_max", Rule(NUMERIC))
+@pointwise("clamp_max", PromotionRule(NUMERIC))
 def clamp_max(x: Array, high: Operand) -> Expression:
     return clamp(x, None, high)
 
 
 @pointwise("hardtanh", SAME_NUMERIC)
 def hardtanh(x: Array, low: Number | float, high: Number | float) -> Expression:
-    return Expression(between, Rule(NUMERIC, mixes=False, rounds_parameters=True), [x], [low, high]).like(x)
+    return Expression(
+        between, PromotionRule(NUMERIC, mixes=False, rounds_parameters=True), [x], [low, high]
+    ).like(x)
 
 
 @pointwise("heaviside", SAME_DTYPE)
@@ -82,7 +84,7 @@ def choose(condition, x, y):
 @pointwise("where")
 def where(condition: Array, x: Operand, y: Operand) -> Expression:
     require(condition.dtype == torch.bool)
-    expression = Expression(choose, Rule(), [As(condition, torch.bool), x, y])
+    expression = Expression(choose, PromotionRule(), [As(condition, torch.bool), x, y])
     expression.rule = SAME_DTYPE  # The operands may differ, but not `out`.
     return expression
 

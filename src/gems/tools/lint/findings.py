@@ -9,7 +9,7 @@ from functools import cache
 
 from ...userfiles import FileError
 from .checks import CHECKS
-from .rules import Rule, Rulebook
+from .rules import LintRule, Rulebook
 from .source import USUAL_IMPORTS, Source
 
 _IGNORE = re.compile(r"#\s*gems:\s*ignore\[([^\]]*)\]")
@@ -22,7 +22,7 @@ class Finding:
     line: int
     column: int
     message: str
-    rule: Rule
+    rule: LintRule
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}: {self.rule.severity}: {self.message} [{self.rule.id}]"
@@ -51,7 +51,7 @@ def lint(text: str, path: str, book: Rulebook) -> list[Finding]:
     return sorted(findings.values(), key=lambda finding: (finding.line, finding.column))
 
 
-def _matches(source: Source, book: Rulebook) -> Iterator[tuple[Rule, int, int, str]]:
+def _matches(source: Source, book: Rulebook) -> Iterator[tuple[LintRule, int, int, str]]:
     full_names = dict(source.references)
     for rule in book.active:
         if rule.check:
@@ -66,7 +66,7 @@ def _matches(source: Source, book: Rulebook) -> Iterator[tuple[Rule, int, int, s
                 yield rule, *_place(node), detail or f"`{_shortened(ast.unparse(node))}`"
 
 
-def _applies(source: Source, rule: Rule, node: ast.AST) -> bool:
+def _applies(source: Source, rule: LintRule, node: ast.AST) -> bool:
     in_kernel = node in source.kernel_nodes
     is_in_place = {
         "kernel": in_kernel,
@@ -81,7 +81,7 @@ def _applies(source: Source, rule: Rule, node: ast.AST) -> bool:
     return is_in_place
 
 
-def _pattern_matches(source: Source, rule: Rule) -> Iterator[tuple[ast.AST, str]]:
+def _pattern_matches(source: Source, rule: LintRule) -> Iterator[tuple[ast.AST, str]]:
     """Each match, with the innermost node around its start."""
     for number, line in enumerate(source.code_lines if rule.patterns else (), 1):
         for match in filter(None, (re.search(pattern, line) for pattern in rule.patterns)):
@@ -97,7 +97,7 @@ def _pattern_matches(source: Source, rule: Rule) -> Iterator[tuple[ast.AST, str]
                 yield around[-1], _shortened(match[0].strip())
 
 
-def _matches_in_broken_file(text: str, book: Rulebook) -> Iterator[tuple[Rule, int, int, str]]:
+def _matches_in_broken_file(text: str, book: Rulebook) -> Iterator[tuple[LintRule, int, int, str]]:
     """CUDA's own syntax is not Python, so its habits are looked for word by word."""
     rules = [rule for rule in book.active if rule.severity == "error" and not rule.check]
     for number, line in enumerate(text.split("\n"), 1):
@@ -109,7 +109,7 @@ def _matches_in_broken_file(text: str, book: Rulebook) -> Iterator[tuple[Rule, i
                     yield rule, number, word.start(), f"`{_shortened(word[0])}`"
 
 
-def _has_name(rule: Rule, full_name: str) -> bool:
+def _has_name(rule: LintRule, full_name: str) -> bool:
     return bool(rule.names and _any_of(rule.names).match(full_name))
 
 

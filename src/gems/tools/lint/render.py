@@ -4,19 +4,19 @@ import re
 import textwrap
 from typing import Any
 
-from .rules import Rule, Rulebook
+from .rules import LintRule, Rulebook
 
 _GENERATED = "<!-- Written by `gems explain --{}` from src/gems/tools/lint/{}. -->"
 
 
-def advice(rule: Rule) -> str:
+def advice(rule: LintRule) -> str:
     parts = {"cause": rule.cause, "fix": rule.fix, "wrong": rule.wrong, "right": rule.right}
     return "\n".join(
         f"  {label + ':':7}{textwrap.indent(text, ' ' * 9)[9:]}" for label, text in parts.items()
     )
 
 
-def as_json(rule: Rule) -> dict[str, Any]:
+def as_json(rule: LintRule) -> dict[str, Any]:
     fields = ("severity", "title", "cause", "fix", "wrong", "right")
     return {"rule": rule.id} | {name: getattr(rule, name) for name in fields}
 
@@ -27,7 +27,7 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def section(rule: Rule, heading: str) -> str:
+def section(rule: LintRule, heading: str) -> str:
     example = fenced(f"# wrong\n{rule.wrong}\n\n# right\n{rule.right}", "python")
     return f"{heading}\n\n{rule.cause}\n\n{rule.fix}\n\n{example}"
 
@@ -45,7 +45,7 @@ def api_table(book: Rulebook) -> str:
 
 
 def mistakes_page(book: Rulebook) -> str:
-    def summary(rule: Rule) -> str:
+    def summary(rule: LintRule) -> str:
         found = f"`gems lint` ({rule.severity})" if rule.names or rule.patterns or rule.check else ""
         found = "`gems lint` (error)" if rule.id == "not-python" else found
         tools = ", ".join(filter(None, [found, "`gems explain`" if rule.errors else ""]))

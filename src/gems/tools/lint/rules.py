@@ -19,7 +19,7 @@ _TYPESET = str.maketrans("\u00a0\u2018\u2019\u201c\u201d\u2013", " ''\"\"-")
 
 
 @dataclass(frozen=True)
-class Rule:
+class LintRule:
     """docs/lint.md describes the fields."""
 
     id: str
@@ -50,14 +50,14 @@ class Entry:
 @dataclass
 class Rulebook:
     skeleton: str = ""
-    rules: dict[str, Rule] = field(default_factory=dict)
+    rules: dict[str, LintRule] = field(default_factory=dict)
     api: dict[str, Entry] = field(default_factory=dict)
 
     @property
-    def active(self) -> list[Rule]:
+    def active(self) -> list[LintRule]:
         return [rule for rule in self.rules.values() if rule.severity != "off"]
 
-    def explain(self, error: str) -> list[Rule]:
+    def explain(self, error: str) -> list[LintRule]:
         """The rules that recognise an error message, which may come from a terminal or a web page."""
         error = re.sub(r"\x1b\[[\d;]*m", "", error).translate(_TYPESET)
         return [rule for rule in self.active if any(re.search(pattern, error) for pattern in rule.errors)]
@@ -82,7 +82,7 @@ def load(paths: Iterable[StrPath] = ()) -> Rulebook:
         except ValueError as error:
             raise FileError(path, str(error)) from None
         known = book.rules.keys()
-        added = _read_tables(path, document, "rule", Rule, book.rules)
+        added = _read_tables(path, document, "rule", LintRule, book.rules)
         # New rules go first, because the first rule to match a piece of code is the one reported.
         book.rules = {name: rule for name, rule in added.items() if name not in known} | book.rules | added
         book.api |= _read_tables(path, document, "api", Entry, book.api)
@@ -109,7 +109,7 @@ def _build(kind: type, table: dict[str, Any], known: dict) -> Any:
         return dataclasses.replace(known[given["id"]], **given)
     if missing := [n for n, f in fields.items() if f.default is dataclasses.MISSING and not given.get(n)]:
         raise ValueError(f"needs {', '.join(missing)}")
-    if kind is Rule and not any(given.get(name) for name in ("names", "patterns", "check", "errors")):
+    if kind is LintRule and not any(given.get(name) for name in ("names", "patterns", "check", "errors")):
         raise ValueError("would match nothing: give it names, patterns, check or errors")
     return kind(**given)
 

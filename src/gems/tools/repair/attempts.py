@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...userfiles import UserError
 from ..lint.findings import lint
-from ..lint.rules import Rule, Rulebook
+from ..lint.rules import LintRule, Rulebook
 from . import process, runner
 
 _MOST_ERROR_CHARACTERS = 4000
@@ -25,7 +25,7 @@ class Attempt:
     code: str
     error: str = ""
     summary: str = ""
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[LintRule, ...] = ()
 
     @property
     def passed(self) -> bool:
