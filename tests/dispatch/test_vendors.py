@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from importlib.metadata import EntryPoint
 
@@ -48,18 +51,77 @@ def test_unknown_and_absent_vendors_list_the_choices(monkeypatch):
         gems.vendor()
 
 
-@pytest.mark.parametrize(
-    ("command", "hip", "expected"),
-    [("mx-smi", None, "metax"), ("ixsmi", None, "iluvatar"), ("xpu-smi", None, "kunlunxin"),
-     ("hy-smi", "6.2", "hygon"), (None, "6.2", "amd"), (None, None, "nvidia")],
-)  # fmt: skip
-def test_vendors_that_call_their_device_cuda_are_told_apart(monkeypatch, command, hip, expected):
-    monkeypatch.setattr("shutil.which", lambda name: name if name == command else None)
-    monkeypatch.setattr(torch.version, "hip", hip)
-    monkeypatch.setattr(torch.version, "cuda", None if hip else "12.8")
+def pretend(monkeypatch, device_name, build="cuda", commands=()):
+    monkeypatch.setattr("shutil.which", lambda name: name if name in commands else None)
+    monkeypatch.setattr(torch.version, "hip", "6.2" if build == "hip" else None)
+    monkeypatch.setattr(torch.version, "cuda", "12.8" if build == "cuda" else None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "NVIDIA H100")
-    assert selection._select.__wrapped__("").name == expected
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: device_name)
+
+
+def present_vendors():
+    return [name for name, backend in selection.known_backends().items() if backend.is_present()]
+
+
+EVERY_COMMAND = ("ixsmi", "mx-smi", "xpu-smi", "hy-smi")
+
+
+@pytest.mark.parametrize(
+    ("device_name", "build", "commands", "expected"),
+    [
+        ("NVIDIA H100 80GB HBM3", "cuda", EVERY_COMMAND, "nvidia"),
+        ("Tesla T4", "cuda", (), "nvidia"),
+        ("Tesla T4", "cuda", EVERY_COMMAND, "nvidia"),
+        ("Quadro RTX 6000", "cuda", EVERY_COMMAND, "nvidia"),
+        ("Orin", "cuda", EVERY_COMMAND, "nvidia"),
+        ("Graphics Device", "cuda", ["hy-smi"], "nvidia"),
+        ("AMD Instinct MI300X", "hip", EVERY_COMMAND, "amd"),
+        ("", "hip", ["xpu-smi"], "amd"),
+        ("K100_AI", "hip", EVERY_COMMAND, "hygon"),
+        ("MetaX C500", "cuda", (), "metax"),
+        ("C500", "cuda", ["mx-smi", "xpu-smi"], "metax"),
+        ("Iluvatar BI-V150", "cuda", ["xpu-smi"], "iluvatar"),
+        ("BI-V150", "cuda", ["ixsmi"], "iluvatar"),
+        ("GPU", "cuda", ["xpu-smi"], "kunlunxin"),
+    ],
+)
+def test_vendors_that_call_their_device_cuda_are_told_apart(
+    monkeypatch, device_name, build, commands, expected
+):
+    pretend(monkeypatch, device_name, build, commands)
+    assert present_vendors() == [expected, "arm"]
+
+
+def test_iluvatars_torch_is_known_by_its_module(monkeypatch):
+    pretend(monkeypatch, "BI-V150")
+    monkeypatch.setattr(torch, "corex", True, raising=False)
+    assert present_vendors() == ["iluvatar", "arm"]
+
+
+def test_an_extension_without_its_driver_is_no_device(monkeypatch, tmp_path):
+    (tmp_path / "torch_npu.py").write_text("raise ImportError('libhccl.so: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not selection.known_backends()["ascend"].is_present()
+
+
+def test_choosing_the_cpu_does_not_start_cuda():
+    program = """
+import torch, gems
+
+asked = []
+torch.version.cuda = "12.8"
+torch.cuda.is_available = lambda: asked.append("is_available") or True
+torch.cuda.get_device_name = lambda: asked.append("name") or "Tesla T4"
+gems.enable(only="exp", force=True, devices="cpu")
+with gems.record() as calls:
+    gems.fused.rms_norm(torch.ones(2, 8).exp())
+assert set(calls.handled) == {"exp.default", "gems.rms_norm"}
+assert not asked and not torch.cuda.is_initialized(), asked
+
+from gems.backends.selection import backend_for
+assert backend_for("cuda").name == "nvidia"
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"GEMS_VENDOR": "cpu"}, check=True)
 
 
 def test_a_dtype_that_the_vendor_lacks_stays_with_torch(select_variant):

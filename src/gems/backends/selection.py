@@ -57,22 +57,29 @@ def _select(wanted: str) -> Backend:
 
 
 def present_backends() -> dict[str, Backend]:
-    """By device type: the selected vendor, and for other types the first that is present."""
-    return _present_beside(selected_backend())
+    """By device type: the selected vendor, and for other types the first that is present.
+
+    Looking for an accelerator starts its driver. So if the CPU is selected, only `backend_for` does that.
+    """
+    selected = selected_backend()
+    return {"cpu": selected} if selected.is_cpu else _present_beside(selected)
 
 
 @cache  # Detection searches the disk, and a tuned kernel asks at every launch.
 def _present_beside(selected: Backend) -> dict[str, Backend]:
-    backends: dict[str, Backend] = {}
-    for backend in (selected, *known_backends().values()):
+    backends = {selected.device_type: selected}
+    for backend in known_backends().values():
         if backend.device_type not in backends and backend.is_present():
             backends[backend.device_type] = backend
     return backends
 
 
 def backend_for(device: str | torch.device) -> Backend:
-    backends = present_backends()
-    if backend := backends.get(str(device).partition(":")[0]):
+    selected, device_type = selected_backend(), str(device).partition(":")[0]
+    if device_type == selected.device_type:
+        return selected
+    backends = _present_beside(selected)
+    if backend := backends.get(device_type):
         return backend
     raise ValueError(f"gems finds no device {device!r}; present here: {', '.join(backends)}")
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import torch
 
 from ..backend import GPU_TABLES, Backend
+from ..cuda_makers import is_cuda_made_by
 from ..launching import Launcher
 
 
 def _is_present() -> bool:
-    return bool(torch.version.cuda) and torch.cuda.is_available() and "NVIDIA" in torch.cuda.get_device_name()
+    return bool(torch.version.cuda) and is_cuda_made_by("nvidia")
 
 
 def _features() -> frozenset[str]:
