@@ -15,19 +15,8 @@ import gems
 from gems.tools.cli import COMMANDS
 from gems.tools.lint.source import Source
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "api.md").read_text()
-SECTIONS = dict(re.findall(r"^## `?(.*?)`?\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
-RETURNED = {
-    "calls": "gems.dispatch.recording:Calls",
-    "covered": "gems.tools.coverage:Coverage",
-    "difference": "gems.debug.attention:Difference",
-    "array": "gems.plugin:Array",
-    "verified": "gems.debug.verify:Verified",
-    "patched": "gems.patching:Patch",
-    "comparison": "gems.debug:Comparison",
-    "trace": "gems.debug:AttentionTrace",
-}
+from .api_page import RETURNED, ROOT, SECTIONS, entries, quoted, rows
+
 FORMAT_VERSIONS = {
     "Tile tables and `defaults.toml`": "gems.backends.tables:VERSION",
     "Machine description": "gems.tools.info:VERSION",
@@ -40,19 +29,6 @@ FORMAT_VERSIONS = {
 }
 
 pytestmark = pytest.mark.quick
-
-
-def rows(section):
-    lines = re.findall(r"^\| (.*) \|$", SECTIONS[section], re.MULTILINE)
-    return [line.split(" | ") for line in lines[1:]]
-
-
-def quoted(cell):
-    return re.findall("`(.*?)`", cell)
-
-
-def entries(section):
-    return [entry for row in rows(section) for entry in quoted(row[0])]
 
 
 def parameters(function):
