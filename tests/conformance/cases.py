@@ -12,6 +12,7 @@ import gems
 from . import corpus, variants
 from .calls import DTYPES, Call, overload, short, stem
 from .capture import spread
+from .capture_training import KINDS as TRAINING_KINDS
 from .cuda_differences import with_agreeing_statistics
 from .derive import derive, is_foreach, is_inplace, kinship, source_stems
 from .differences import is_fatal_to_stock
@@ -40,11 +41,12 @@ class Effort:
     mixed: int
     errors: int
     gradients: int
+    training: int = 0  # from modules, and as many from optimisers
 
 
-FULL = Effort(captured=30, written=200, layouts=15, awkward=3, mixed=5, errors=30, gradients=3)
-MAIN_DTYPE = Effort(captured=5, written=8, layouts=2, awkward=1, mixed=0, errors=6, gradients=1)
-OTHER_DTYPE = Effort(captured=2, written=2, layouts=0, awkward=1, mixed=0, errors=0, gradients=0)
+FULL = Effort(captured=30, written=200, layouts=15, awkward=3, mixed=5, errors=30, gradients=3, training=30)
+MAIN_DTYPE = Effort(captured=5, written=8, layouts=2, awkward=1, mixed=0, errors=6, gradients=1, training=4)
+OTHER_DTYPE = Effort(captured=2, written=2, layouts=0, awkward=1, mixed=0, errors=0, gradients=0, training=1)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,14 @@ def _sources(op, dtype, count):
             if derive(call, op):
                 chosen.append(call)
     return chosen
+
+
+def _training_calls(op, dtype, count):
+    """(kind, call) for up to `count` calls of this very overload by modules, and as many by optimisers."""
+    for kind in TRAINING_KINDS:
+        found = corpus.captured_in_training(kind, op.__name__, device_type(), CAPTURED_AS.get(dtype, dtype))
+        for each in spread(found, count):
+            yield kind, with_agreeing_statistics(variants.retyped(each.thaw(), each.dtype, dtype))
 
 
 def _works(call):
@@ -157,6 +167,8 @@ def _calls(op, dtype, effort):
     if dtype == torch.float32 and effort.errors:
         for source in _sources(op, None, effort.errors):
             yield "invalid", derive(source, op), None
+    for kind, source in _training_calls(op, dtype, effort.training):
+        yield kind, derive(source, op), None
 
 
 def _cases(op, dtype, effort):
