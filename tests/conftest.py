@@ -1,6 +1,7 @@
 """`--mode quick` runs the tests marked quick, `--mode full` adds those marked full."""
 
 import gc
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,12 @@ def pytest_addoption(parser):
     group.addoption("--dtypes", type=_dtype_names, default=[], help="such as float32,int64")
     group.addoption("--case", help="one case, by the id that a failure prints")
     group.addoption("--fallbacks", action="store_true", help="list the valid calls that gems left to stock")
+    group.addoption(
+        "--record-fallbacks",
+        type=Path,
+        metavar="LOG",
+        help="append fallbacks to a file, instead of failing on new ones",
+    )
 
 
 def pytest_configure(config):

@@ -1,6 +1,6 @@
 """Replay an overload's cases on stock torch and on gems."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -10,6 +10,7 @@ import gems
 from .calls import short, tensors
 from .compare import difference
 from .differences import apply_differences
+from .fallbacks import Fallback
 from .outcome import run
 from .semantics import is_random, outside_support, rules_for
 
@@ -18,7 +19,7 @@ from .semantics import is_random, outside_support, rules_for
 class Report:
     failures: list = field(default_factory=list)  # (case, what differed)
     served: Counter = field(default_factory=Counter)  # dtype -> cases with elements that gems computed
-    fallbacks: dict = field(default_factory=dict)  # (overload, reason) -> valid cases
+    fallbacks: dict = field(default_factory=dict)  # Fallback -> valid cases
 
 
 def _seed():
@@ -58,7 +59,8 @@ def _judge(case, ours, served):
     return problem
 
 
-def replay(name, cases):
+def _run_on_gems(cases):
+    """The outcome of each case, and gems' record of it."""
     # Copies are made first, so that gems runs nothing but the calls themselves.
     copies, runs = [case.call.copy() for case in cases], []
     _seed()
@@ -66,16 +68,59 @@ def replay(name, cases):
         for case, copy in zip(cases, copies, strict=True):
             with gems.record() as calls:
                 runs.append((run(copy, gradients=case.kind == "gradient"), calls))
+    return runs
 
-    report = Report()
-    for case, (ours, calls) in zip(cases, runs, strict=True):
+
+def _reasons(name, calls):
+    """Why the call fell back, or else why those did that gems made for it.
+
+    What stock's own kernel goes on to call is left out: that depends on the CPU and on torch's version.
+    """
+    own = {reason for fallen, reason in calls.fallbacks if fallen == name}
+    return own or {f"{reason} (in {fallen})" for fallen, reason in calls.fallbacks}
+
+
+def _class_of(case):
+    if case.kind in ("mixed", "invalid"):
+        return case.kind
+    return "some" if all(tensor.numel() for tensor in case.call.tensors) else "empty"
+
+
+def _which_calls(name, case, reason):
+    """The class of calls that a fallback is listed under. A layout counts only if it is the cause."""
+    if case.plain is None:
+        return _class_of(case)
+    plain = replace(case, call=case.plain)
+    [(_, calls)] = _run_on_gems([plain])
+    return _class_of(plain) if reason in _reasons(name, calls) else case.kind
+
+
+def _fallbacks(name, valid):
+    """The cases behind each `Fallback`, from those that did not raise, each with gems' record of it."""
+    served_dtypes = {case.dtype for case, calls in valid if not calls.fallbacks and _class_of(case) == "some"}
+    found = defaultdict(list)
+    for case, calls in valid:
+        dtype = short(case.dtype)
+        for reason in _reasons(name, calls):
+            which = _which_calls(name, case, reason)
+            # So that a few odd calls on the list do not excuse giving up their whole dtype.
+            which = "all" if which == "some" and case.dtype not in served_dtypes else which
+            found[Fallback(name, "dtype" if reason == f"dtype {dtype}" else reason, which, dtype)].append(
+                case
+            )
+    return dict(found)
+
+
+def replay(name, cases):
+    report, valid = Report(), []
+    for case, (ours, calls) in zip(cases, _run_on_gems(cases), strict=True):
         if problem := _judge(case, ours, calls.handled[name]):
             report.failures.append((case, problem))
         if ours.error:
             continue
         if calls.handled[name] and any(tensor.numel() for tensor in tensors(ours.result) + ours.call.tensors):
             report.served[short(case.dtype)] += 1
-        for fallback in calls.fallbacks:
-            if case.kind != "gradient":
-                report.fallbacks.setdefault(fallback, []).append(case)
+        if case.kind != "gradient":  # The ops of its backward pass have tests of their own.
+            valid.append((case, calls))
+    report.fallbacks = _fallbacks(name, valid)
     return report

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from . import fallbacks
 from .calls import stem
-from .cases import cases_for, rotation
+from .cases import cases_for, device_type, rotation
 from .registry import families_of, operators
 from .replay import replay
 
@@ -30,31 +31,55 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("name", parameters)
 
 
+def _command(name, config):
+    dtypes = config.getoption("--dtypes")
+    options = f"--mode {config.getoption('--mode')}" + (f" --dtypes {','.join(dtypes)}" if dtypes else "")
+    return f"pytest tests/conformance {options} --ops {name}"
+
+
 def _explain(name, failures, total, config):
     lines = [f"{len(failures)} of {total} cases differ from stock"]
     # One failure of each dtype and kind says more than five of the same.
     varied = {(case.dtype, case.kind): (case, problem) for case, problem in reversed(failures)}
     for case, problem in list(varied.values())[::-1][:FAILURES_SHOWN]:
         lines += [f"[{case.id}] {case.call}", f"    {problem}"]
-    dtypes = config.getoption("--dtypes")
-    options = f"--mode {config.getoption('--mode')}" + (f" --dtypes {','.join(dtypes)}" if dtypes else "")
-    return "\n".join([*lines, f"pytest tests/conformance {options} --ops {name} --case {failures[0][0].id}"])
+    return "\n".join([*lines, f"{_command(name, config)} --case {failures[0][0].id}"])
+
+
+def _describe(fallback, cases):
+    overload, reason, calls, dtype = fallback
+    return f"{overload} | {reason} | {calls} | {dtype}: {len(cases)}, such as [{cases[0].id}] {cases[0].call}"
+
+
+def check_fallbacks(name, report, listed, config):
+    if new := fallbacks.unexpected(report.fallbacks, listed):
+        lines = [
+            f"valid calls fell back that expected_fallbacks/{device_type()}.txt does not list",
+            *(_describe(each, report.fallbacks[each]) for each in sorted(new)),
+            "If gems is not meant to serve them, add them to the list:",
+            f"    {_command(name, config)} --record-fallbacks=fallbacks.log",
+            "    python -m tests.conformance.fallbacks fallbacks.log",
+        ]
+        pytest.fail("\n".join(lines), pytrace=False)
 
 
 def test_overload(name, mode, pytestconfig, record_property):
     dtypes = [getattr(torch, dtype) for dtype in pytestconfig.getoption("--dtypes")]
-    only_case = pytestconfig.getoption("--case")
+    only_case, log = pytestconfig.getoption("--case"), pytestconfig.getoption("--record-fallbacks")
     cases = [case for case in cases_for(name, mode, dtypes) if only_case in (None, case.id)]
     report = replay(name, cases)
 
-    for (fallen, reason), examples in report.fallbacks.items():
-        via = "" if fallen == name else f" (in {fallen})"
-        example = f"[{examples[0].id}] {examples[0].call}"
-        record_property("fallback", f"{name}: {reason}{via}, {len(examples)} of {len(cases)}, as {example}")
+    for fallback, examples in report.fallbacks.items():
+        record_property("fallback", _describe(fallback, examples))
+    # One case alone cannot tell whether some calls fall back or all.
+    if log and not only_case:
+        fallbacks.log(log, device_type(), report.fallbacks)
     if report.failures:
         pytest.fail(_explain(name, report.failures, len(cases), pytestconfig), pytrace=False)
+    if not log and not only_case:
+        check_fallbacks(name, report, fallbacks.expected(device_type()), pytestconfig)
     if not report.served:
-        reasons = sorted({reason for _, reason in report.fallbacks})
+        reasons = sorted({fallback.reason for fallback in report.fallbacks})
         message = f"none of {len(cases)} cases reached a gems kernel (fallbacks: {reasons or 'none'})"
         if dtypes or only_case:
             pytest.skip(message)
