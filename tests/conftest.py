@@ -69,6 +69,17 @@ def _reproducible():
     torch.backends.cudnn.allow_tf32 = False
 
 
+@pytest.fixture
+def allow_tf32_products():
+    """A function that turns cuBLAS's flag on until the test ends. `monkeypatch` cannot restore that one."""
+    import torch
+
+    flags = torch.backends.cuda.matmul
+    before = flags.fp32_precision
+    yield lambda: setattr(flags, "fp32_precision", "tf32")
+    flags.fp32_precision = before
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if not config.getoption("--fallbacks"):
         return

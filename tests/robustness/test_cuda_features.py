@@ -70,6 +70,28 @@ def test_convolutions_round_to_tf32_only_when_allowed(monkeypatch):
     assert torch.equal(exact, x) and (rounded == 1).all()
 
 
+def test_convolutions_that_torch_keeps_from_cudnn_ignore_its_flag(monkeypatch):
+    x = torch.full((2, 32, 8, 8), 1 + 2**-20, device=DEVICE)
+    identity, copies = torch.eye(32, device=DEVICE).view(32, 32, 1, 1), torch.ones(64, 1, 1, 1, device=DEVICE)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    with gems.use_gems(force=True), gems.record() as calls:
+        depthwise = F.conv2d(x, copies, groups=32)
+        monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+        without_cudnn = F.conv2d(x, identity)
+    assert calls.handled["convolution.default"] == 2
+    assert torch.equal(without_cudnn, x) and (depthwise == 1 + 2**-20).all()
+
+
+def test_linalg_multiplies_exactly_even_if_tf32_is_allowed(allow_tf32_products):
+    x = make(128, 128, low=-0.1, high=0.1)
+    expected = torch.linalg.matrix_exp(x.double()).float()
+    allow_tf32_products()
+    with gems.use_gems(only=["mm", "bmm"], force=True), gems.record() as calls:
+        actual = torch.linalg.matrix_exp(x)
+    assert calls.handled
+    torch.testing.assert_close(actual, expected)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_inductor_around_enabled_code():
     def function(x, weight):

@@ -136,12 +136,12 @@ def test_cuda_graphs_and_streams():
 
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
-def test_cpu_and_cuda_together_and_tf32_only_when_allowed(monkeypatch):
+def test_cpu_and_cuda_together_and_tf32_only_when_allowed(allow_tf32_products):
     x = torch.full((128, 128), 1 + 2**-20)
     with gems.use_gems(force=True, devices=("cuda", "cpu")), gems.record() as calls:
         identity = torch.eye(128)
         on_cpu, on_gpu = x @ identity, x.cuda() @ identity.cuda()
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        allow_tf32_products()
         rounded = x.cuda() @ identity.cuda()
     assert calls.handled["mm.default"] == 3
     assert torch.equal(on_cpu, x) and torch.equal(on_gpu.cpu(), x) and (rounded == 1).all()

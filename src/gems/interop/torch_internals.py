@@ -1,5 +1,6 @@
 """Every use of torch's private interfaces."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from types import CodeType
@@ -7,6 +8,8 @@ from typing import Any
 
 import torch
 from torch.utils import _python_dispatch, _pytree
+
+from ..runtime import libraries
 
 Overload = torch._ops.OpOverload
 Argument = torch._C.Argument
@@ -22,6 +25,8 @@ reinterpret: Callable[..., torch.Tensor] = _guards._reinterpret_tensor
 # Takes the arguments of `scaled_dot_product_attention`, and returns the value of an `SDPBackend`.
 attention_backend: Callable[..., int] = torch._fused_sdp_choice
 HAS_NAMED_TENSORS = hasattr(torch.Tensor, "has_names")
+# cuBLAS and cuDNN read this once, and it outweighs torch's flags.
+IS_TF32_SWITCHED_OFF = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
 
 
 def allocator(device_type: str) -> Callable[..., torch.Tensor]:
@@ -207,12 +212,44 @@ def call_with_numbers(overload: Overload, args: Any, kwargs: Any) -> Any:
     return with_numbers_as_tensors(lambda: _C._dispatch_call_boxed(overload._handle, *args, **kwargs))
 
 
-def convolution_libraries() -> tuple[bool, bool]:
-    """Whether oneDNN and cuDNN are switched on."""
-    return _C._get_mkldnn_enabled(), _C._get_cudnn_enabled()
-
-
 def convolution_format(x: torch.Tensor, weight: torch.Tensor, *options: Any) -> torch.memory_format:
     """That of the stock kernel's results. `options` are those of `convolution`, from the stride on."""
     backend = _C._select_conv_backend(x, weight, None, *options, None)
     return _C._conv_determine_backend_memory_format(x, weight, backend)
+
+
+# Readers of torch's settings, for `guard_setting`.
+
+
+def is_mkldnn_enabled() -> bool:
+    return _C._get_mkldnn_enabled()
+
+
+def is_nnpack_enabled() -> bool:
+    return _C._get_nnpack_enabled()
+
+
+def is_cudnn_enabled() -> bool:
+    return _C._get_cudnn_enabled()
+
+
+def cublas_allows_tf32() -> bool:
+    return _C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+def cudnn_allows_tf32() -> bool:
+    """In convolutions."""
+    return _C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+
+
+def is_in_no_tf32_guard() -> bool:
+    """Whether this thread has suspended cuBLAS's TF32, as torch's `linalg` ops and their gradients do."""
+    return _should_disable_tf32()()
+
+
+@cache
+def _should_disable_tf32() -> Callable[[], bool]:
+    """`at::NoTF32Guard::should_disable_tf32`, which has no Python binding."""
+    address = libraries.torch_cpu().address("_ZN2at11NoTF32Guard19should_disable_tf32Ev")
+    function: Any = libraries.ffi.cast("bool (*)(void)", address)
+    return function

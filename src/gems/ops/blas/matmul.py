@@ -6,6 +6,7 @@ import torch
 import triton
 
 from ...dispatch.registry import call
+from ...interop import torch_internals
 from ...meta.array import Array
 from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import cdiv, fit
@@ -20,12 +21,15 @@ from .tiling import balanced_tile
 _SMALLEST_CUT_BLOCK = 128
 
 
-def dot_precision(dtype: torch.dtype, flags: Any = torch.backends.cuda.matmul) -> str:
-    """TF32 only where torch's flags allow it."""
-    may_round = (
-        dtype == torch.float32 and not on_cpu() and guard_setting(lambda: flags.fp32_precision) == "tf32"
-    )
-    return "tf32" if may_round else "ieee"
+def dot_precision(dtype: torch.dtype, *, like_cudnn: bool = False) -> str:
+    """TF32 only where torch would let cuBLAS use it, or else cuDNN."""
+    if dtype != torch.float32 or on_cpu() or torch_internals.IS_TF32_SWITCHED_OFF:
+        return "ieee"
+    if like_cudnn:
+        return "tf32" if guard_setting(torch_internals.cudnn_allows_tf32) else "ieee"
+    if not guard_setting(torch_internals.cublas_allows_tf32):
+        return "ieee"
+    return "ieee" if guard_setting(torch_internals.is_in_no_tf32_guard) else "tf32"
 
 
 def matmul(

@@ -29,13 +29,17 @@ def should_spread(weight: Array, windows: Sequence[Window]) -> bool:
     return is_narrow or (phases > _MOST_PHASES and taps <= _MOST_GROWTH * phases)
 
 
-def spread(out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window]) -> None:
+def spread(
+    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], precision: str
+) -> None:
     """The arguments are as for `convolve`."""
     rank, real, out = len(windows), opmath(x.dtype), out.movedim(-1, 2)
     pairs = list(zip(weight.shape[2:-1], x.shape[2:-1], strict=True))
     products = empty((*out.shape[:3], *(size for pair in pairs for size in pair)), real)
     by_tap = products.permute([0, 2, *range(3, products.ndim, 2), 1, *range(4, products.ndim, 2)])
-    contract(Matrices(by_tap, 1 + rank), Matrices(weight, 1 + rank), Matrices(x, 1 + rank).transpose())
+    contract(
+        Matrices(by_tap, 1 + rank), Matrices(weight, 1 + rank), Matrices(x, 1 + rank).transpose(), precision
+    )
 
     overlaps = list(map(_overlaps, windows, x.shape[2:-1], out.shape[3:]))
     sums = resample(empty(out.shape, real), products.view(*out.shape[:3], *map(math.prod, pairs)), overlaps)

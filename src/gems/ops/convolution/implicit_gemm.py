@@ -1,6 +1,5 @@
 """Products of `Matrices`: a convolution and both of its gradients are such products."""
 
-import torch
 import triton
 import triton.language as tl
 
@@ -12,7 +11,6 @@ from ...meta.shapes import cdiv
 from ...plan.builder import empty
 from ...plan.launch import launch, tiles
 from ...templates.reduction import Reduction, reduce
-from ..blas.matmul import dot_precision
 from ..blas.tiling import balanced_tile
 from .matrices import Matrices, load_tile, offsets, store_tile
 
@@ -71,12 +69,14 @@ def _contract_side_by_side(
     store_tile(out_ptr + part * part_size, total, down, in_rows, across, in_lanes, OUT_TURNED)
 
 
-def precision(dtype: torch.dtype) -> str:
-    return dot_precision(dtype, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-
-
 def contract(
-    out: Matrices, a: Matrices, b: Matrices, bias: Array | None = None, *, may_split: bool = False
+    out: Matrices,
+    a: Matrices,
+    b: Matrices,
+    precision: str,
+    bias: Array | None = None,
+    *,
+    may_split: bool = False,
 ) -> None:
     """`out = a @ b + bias`; the bias is contiguous, with a row for each matrix.
 
@@ -85,7 +85,7 @@ def contract(
     (count, m, n), k, dtype = out.shape, a.shape[2], a.array.dtype
     is_interleaved = count > 1 and a.array.strides[0] == b.array.strides[0] == 1
     if is_interleaved and m == 1 and n > 1:
-        return contract(out.transpose(), b.transpose(), a.transpose(), bias, may_split=may_split)
+        return contract(out.transpose(), b.transpose(), a.transpose(), precision, bias, may_split=may_split)
 
     is_side_by_side = is_interleaved and n == 1
     batch, across = (1, count) if is_side_by_side else (count, n)
@@ -117,7 +117,7 @@ def contract(
     else:
         launch(
             _contract, grid, *target.arguments, *a.arguments, *b.arguments, bias, m, n, *depth, *tile,
-            total, precision(dtype), **config,
+            total, precision, **config,
         )  # fmt: skip
     if parts > 1:
         reduce(Reduction(plus, [0], [total]), out.array, [partial], [0])

@@ -14,8 +14,16 @@ from ...meta.layouts import format_strides, suggested_format
 from ...meta.shapes import Shape, contiguous_strides, per_axis
 from ...plan.builder import active, empty, guard_setting, on_cpu
 from ...templates.copying import contiguous
+from ..blas.matmul import dot_precision
 from .passes import convolve, weight_gradient
 from .walks import Window
+
+# What torch's choice of a library for a convolution depends on.
+_CPU_LIBRARY_SETTINGS = (
+    torch_internals.is_mkldnn_enabled,
+    torch_internals.is_nnpack_enabled,
+    torch.get_num_threads,
+)
 
 
 @dataclass
@@ -47,12 +55,19 @@ class Convolution:
         self.shape = (x.shape[0], outputs, *map(self._length, self.windows, x.shape[2:], self.output_padding))
         require(x.shape[1] == inputs and min(self.shape) > 0)
         self.is_channels_last = self._is_channels_last()
+        self.precision = self._precision()
 
     def _length(self, window: Window, size: int, extra: int) -> int:
         if not self.transposed:
             return (size + 2 * window.padding - window.reach) // window.stride + 1
         require(extra < max(window.stride, window.dilation))
         return (size - 1) * window.stride - 2 * window.padding + window.reach + extra
+
+    def _precision(self) -> str:
+        """torch's own depthwise kernels never use TF32. With cuDNN off, cuBLAS does the rest."""
+        if on_cpu() or (1 < self.groups == self.x.shape[1] and not self.transposed):
+            return "ieee"
+        return dot_precision(self.x.dtype, like_cudnn=guard_setting(torch_internals.is_cudnn_enabled))
 
     def _is_channels_last(self) -> bool:
         """That depends on the library that torch would pick. It runs one dimension as two."""
@@ -64,7 +79,8 @@ class Convolution:
             stride, padding, dilation, extra = (1, *stride), (0, *padding), (1, *dilation), (0, *extra)
         if suggested_format(x) == suggested_format(weight) == torch.contiguous_format:
             return False
-        guard_setting(torch_internals.convolution_libraries)
+        for setting in _CPU_LIBRARY_SETTINGS if on_cpu() else [torch_internals.is_cudnn_enabled]:
+            guard_setting(setting)
         stand_ins = [
             torch.empty_strided(each.shape, tuple(each.strides), dtype=each.dtype, device=active.get().device)
             for each in (x, weight)
@@ -89,7 +105,7 @@ class Convolution:
     def apply(self, x: Array, shape: Shape, bias: Array | None, transposed: bool) -> Array:
         out, weight = self.empty(shape), self.filters(self.weight)
         weight = weight.transpose(1, -1) if transposed else weight
-        convolve(self.images(out), self.images(x), weight, bias, self.windows, transposed)
+        convolve(self.images(out), self.images(x), weight, bias, self.windows, transposed, self.precision)
         return out
 
 
@@ -114,7 +130,7 @@ def convolution_backward(
     weight_grad = problem.empty(weight.shape) if wanted[1] else None
     if weight_grad:
         wide, narrow = map(problem.images, (grad, x) if transposed else (x, grad))
-        weight_gradient(problem.filters(weight_grad), wide, narrow, problem.windows)
+        weight_gradient(problem.filters(weight_grad), wide, narrow, problem.windows, problem.precision)
     bias_grad = call("sum.dim_IntList", grad, [0, *range(2, grad.ndim)]) if wanted[2] else None
     return x_grad, weight_grad, bias_grad
 

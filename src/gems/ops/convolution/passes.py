@@ -14,7 +14,7 @@ from ...plan.launch import tiles
 from ...templates.copying import copy, fill
 from ..blas.matmul import matmul
 from .col2im import should_spread, spread
-from .implicit_gemm import contract, precision
+from .implicit_gemm import contract
 from .matrices import Matrices
 from .packing import Margins, packed, rearrange
 from .walks import Window, margins_for, patches, picked
@@ -24,25 +24,27 @@ _ALIGNED_PIXELS = 16
 
 
 def convolve(
-    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool
-) -> None:
-    if all(window.is_point for window in windows) and _mix_channels(out, x, weight, bias):
+    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool,
+    precision: str,
+) -> None:  # fmt: skip
+    if all(window.is_point for window in windows) and _mix_channels(out, x, weight, bias, precision):
         return
     is_planar = out.shape[-1] > 1 and out.strides[-1] > 1
     if transposed and should_spread(weight, windows):
-        spread(out, x, weight, bias, windows)
+        spread(out, x, weight, bias, windows, precision)
     elif transposed and is_planar and any(min(window.stride, window.size) > 1 for window in windows):
         # Phases interleave in a plane, so that their stores would be scattered.
         staging = empty(out.shape, out.dtype)
-        _walk(staging, x, weight, bias, windows, transposed)
+        _walk(staging, x, weight, bias, windows, transposed, precision)
         copy(out, staging)
     else:
-        _walk(out, x, weight, bias, windows, transposed)
+        _walk(out, x, weight, bias, windows, transposed, precision)
 
 
 def _walk(
-    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool
-) -> None:
+    out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool,
+    precision: str,
+) -> None:  # fmt: skip
     rank, is_depthwise = len(windows), _is_depthwise(weight)
     axes = [
         window.transposed_walks(size) if transposed else [window.walk(size)]
@@ -59,11 +61,12 @@ def _walk(
             Matrices(picked(out, [walk.outputs for walk in walks]), 1 + rank),
             Matrices(patches(x, walks, margins), 1 + rank),
             _weight_matrices(picked(weight, [walk.taps for walk in walks]), is_depthwise),
+            precision,
             bias,
         )
 
 
-def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window]) -> None:
+def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str) -> None:
     rank, is_depthwise = len(windows), _is_depthwise(out)
     walks = [window.walk(size) for window, size in zip(windows, grad.shape[2:-1], strict=True)]
     margins = [margins_for([walk], size) for walk, size in zip(walks, x.shape[2:-1], strict=True)]
@@ -82,6 +85,7 @@ def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window]
         Matrices(sums, 1),
         Matrices(grad, 1 + rank).transpose(),
         Matrices(patches(x, walks, margins), 1 + rank),
+        precision,
         may_split=True,
     )
     if sums is not out:
@@ -109,18 +113,18 @@ def _weight_matrices(weight: Array, is_depthwise: bool) -> Matrices:
     return Matrices(packed(weight.movedim(1, -1)), weight.ndim - 2)
 
 
-def _mix_channels(out: Array, x: Array, weight: Array, bias: Array | None) -> bool:
+def _mix_channels(out: Array, x: Array, weight: Array, bias: Array | None, precision: str) -> bool:
     """A convolution with a single tap is a plain product, if the layouts allow."""
     (groups, images, *pixels, inputs), outputs = x.shape, out.shape[-1]
     if groups > 1 or x.shape[:-1] != out.shape[:-1]:
         return False
-    matrix, count, rounding = weight.view(outputs, inputs), math.prod(pixels), precision(x.dtype)
+    matrix, count = weight.view(outputs, inputs), math.prod(pixels)
     if x.is_contiguous and out.is_contiguous:
         rows = images * count
-        matmul(out.view(rows, outputs), x.view(rows, inputs), matrix.transpose(), bias, precision=rounding)
+        matmul(out.view(rows, outputs), x.view(rows, inputs), matrix.transpose(), bias, precision=precision)
         return True
     if _has_aligned_planes(x) and _has_aligned_planes(out):
         out, x = (each.movedim(-1, 2).view(images, each.shape[-1], count) for each in (out, x))
-        matmul(out, matrix, x, bias and bias.unsqueeze(1), precision=rounding)
+        matmul(out, matrix, x, bias and bias.unsqueeze(1), precision=precision)
         return True
     return False
