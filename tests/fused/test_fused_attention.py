@@ -43,6 +43,16 @@ def test_window_soft_cap_and_boolean_mask(served):
     assert served == passes(3, 2)
 
 
+@pytest.mark.parametrize(
+    "shape", [(2, 4, 2, 300, 400, 32), (1, 2, 2, 3, 2500, 64)], ids=["whole", "split keys"]
+)
+def test_rows_under_the_least_finite_mask(shape, served):
+    inputs, mask = qkv(*shape), make(*shape[3:5])
+    mask[::2] = torch.finfo().min
+    assert_near_with_gradients(attention(*inputs, mask), reference(*inputs, mask), inputs)
+    assert served == passes(1, 1)
+
+
 def test_packed_sequences(served):
     inputs = [normal(300, heads, 32) for heads in (4, 2, 2)]
     starts = tensor([0, 1, 1, 200, 290])
@@ -70,23 +80,30 @@ def test_dropout(served):
     assert served == passes(4, 1)  # `dropout_gains` is a call too.
 
 
-def paged(lengths, block_size, blocks_each):
-    """Caches with NaN in every unused slot, their tables, and each sequence's k and v."""
+def paged(lengths, block_size, blocks_each, live=math.inf):
+    """Caches with NaN in every unused slot, their tables, and each sequence's k and v.
+
+    Only a sequence's last `live` tokens are in the cache, and only their blocks in its table.
+    """
     caches = torch.full((2, len(lengths) * blocks_each, block_size, 2, 64), math.nan, device=DEVICE)
     tables, sequences = torch.randperm(caches.shape[1], device=DEVICE).view(-1, blocks_each).int(), []
     for table, length in zip(tables, lengths, strict=True):
-        slots = torch.arange(length, device=DEVICE)
+        expired = max(length - live, 0)
+        slots = torch.arange(expired, length, device=DEVICE)
         sequences.append(torch.randn(2, length, 2, 64, device=DEVICE))
-        caches[:, table[slots // block_size], slots % block_size] = sequences[-1]
+        caches[:, table[slots // block_size], slots % block_size] = sequences[-1][:, expired:]
+        table[: expired // block_size] = -1
         table[math.ceil(length / block_size) :] = -1
     return (*caches, tables, tensor(lengths, torch.int32)), sequences
 
 
 @pytest.mark.parametrize(
-    ("lengths", "block_size", "tokens", "window"), [([1, 0, 2100, 16], 16, 1, None), ([3, 100, 77], 5, 3, 40)]
+    ("lengths", "block_size", "tokens", "window"),
+    [([1, 0, 2100, 16], 16, 1, None), ([3, 100, 77], 5, 3, 40), ([1, 300, 2700, 16], 16, 1, 2200)],
 )
 def test_paged_decoding(lengths, block_size, tokens, window, served):
-    cache, sequences = paged(lengths, block_size, max(lengths) // block_size + 2)
+    live = math.inf if window is None else window + tokens
+    cache, sequences = paged(lengths, block_size, max(lengths) // block_size + 2, live)
     q = torch.randn(len(lengths), tokens, 6, 64, device=DEVICE)
     out = paged_attention(q.squeeze(1), *cache, window=window).view(q.shape)
     for index, (k, v) in enumerate(sequences):

@@ -150,6 +150,92 @@ def test_shapes_for_which_torch_builds_the_score_matrix(shapes):
     assert calls.handled["gems.attention"] == 1
 
 
+def laid_out(shape, layout, dtype=torch.float32):
+    order = list(range(len(shape)))
+    if layout == "transposed":
+        order[-2:] = reversed(order[-2:])
+    elif layout == "by position":
+        order[-3:-1] = reversed(order[-3:-1])
+    return torch.empty_permuted(shape, order, dtype=dtype, device=DEVICE).normal_().requires_grad_()
+
+
+def layouts_of_both_passes(inputs, **options):
+    out = sdpa(*inputs, **options)
+    with torch.no_grad():
+        inferred = sdpa(*inputs, **options)
+    results = out, inferred, *torch.autograd.grad(out, inputs, torch.ones_like(out))
+    strides = [[step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1] for x in results]
+    return strides, out._is_view(), inferred._is_view()
+
+
+@pytest.mark.parametrize(
+    ("q_leading", "k_leading", "layout", "is_served"),
+    [
+        ((2, 3), (2, 3), "contiguous", True),
+        ((2, 3), (2, 3), "by position", True),
+        ((2, 4), (2, 2), "by position", True),
+        ((2, 3), (1, 3), "contiguous", True),
+        ((2, 2, 3), (2, 1, 3), "by position", True),
+        ((3,), (3,), "by position", True),
+        ((1,), (1,), "contiguous", True),
+        ((), (), "contiguous", True),
+        ((), (), "transposed", False),
+        ((3,), (), "contiguous", False),
+        ((3,), (1,), "transposed", False),
+    ],
+)
+def test_layouts_and_views_are_torchs_with_dropout(q_leading, k_leading, layout, is_served):
+    inputs = [laid_out((*q_leading, 5, 16), layout), *(laid_out((*k_leading, 7, 16), layout) for _ in "kv")]
+    options = {"dropout_p": 0.1, "enable_gqa": q_leading == (2, 4)}
+    expected = layouts_of_both_passes(inputs, **options)
+    with gems_attention() as calls:
+        assert layouts_of_both_passes(inputs, **options) == expected
+    assert calls.handled["gems.attention_backward"] == is_served
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "by position"])
+@pytest.mark.parametrize(
+    ("back_end", "head_size", "dropout"),
+    [("FLASH_ATTENTION", 64, 0.0)]
+    if DEVICE.type == "cpu"
+    else [
+        (back_end, head_size, dropout)
+        for back_end in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION")
+        for head_size in (64, 60)[: 1 + (back_end == "FLASH_ATTENTION")]
+        for dropout in (0.0, 0.25)
+    ],
+)
+def test_layouts_and_views_are_each_back_ends(back_end, head_size, dropout, layout):
+    inputs = [laid_out((2, 3, length, head_size), layout, torch.bfloat16) for length in (130, 140, 140)]
+    with sdpa_kernel(getattr(SDPBackend, back_end)):
+        expected = layouts_of_both_passes(inputs, dropout_p=dropout)
+        with gems_attention() as calls:
+            assert layouts_of_both_passes(inputs, dropout_p=dropout) == expected
+    assert passes(calls) == (2, 1)
+
+
+@pytest.mark.parametrize("huge", [torch.finfo().min, -1e9])
+def test_rows_under_a_huge_finite_mask_where_torch_builds_the_scores(huge):
+    inputs, mask = [normal(2, length, 40) for length in (70, 150, 150)], normal(70, 150)
+    mask.detach()[:30] = huge
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = sdpa(*inputs, mask)
+    with gems_attention() as calls:
+        assert_near_with_gradients(sdpa(*inputs, mask), expected, [*inputs, mask])
+    assert passes(calls) == (1, 1)
+
+
+def test_split_keys_under_a_huge_finite_mask():
+    q, k, v = (each.detach() for each in qkv(1, 2, 2, 3, 2500, 64))
+    mask = torch.zeros(3, 2500, device=DEVICE)
+    mask[0], mask[1], mask[2, :2000] = torch.finfo().min, -1e9, -1e9
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = sdpa(q, k, v, mask)
+    with gems_attention() as calls:
+        assert_near(sdpa(q, k, v, mask), expected)
+    assert passes(calls) == (1, 0)
+
+
 def test_a_learned_mask_odd_strides_and_a_second_derivative():
     q, k, v = qkv(2, 2, 2, 40, 64, 80, 12, dtype=torch.float64)
     mask = normal(2, 1, 64, dtype=torch.float64)

@@ -68,7 +68,7 @@ def _call(
     q, k, v = (_by_head(each, q_starts) for each in (q, k, v))
     return Attention(
         q, k, v, scale, mask, before, after, align_end, softcap, dropout, seed, q_starts, k_starts,
-        longest=(max_q, max_k) if q_starts else None,
+        max_lengths=(max_q, max_k) if q_starts else None,
     )  # fmt: skip
 
 
@@ -85,41 +85,52 @@ def _fake_result(model: Tensor, size: int) -> Tensor:
     return torch.empty_permuted((*model.shape[:-1], size), order, dtype=model.dtype, device=model.device)
 
 
-def _fake(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _statistics_kept(mask: Array | Tensor | None) -> int:
+    """Each row's logsumexp, and also its residual under a mask that may add a huge number to a whole row."""
+    return 1 if mask is None or mask.dtype == torch.bool else 2
+
+
+def _split_statistics(call: Attention, statistics: Array) -> tuple[Array, Array | None]:
+    logsumexp = statistics.select(0).expand(call.q.shape[:3])
+    return logsumexp, statistics.select(0, 1) if statistics.shape[0] == 2 else None
+
+
+def _fake(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
     rows = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
-    return _fake_result(q, v.shape[-1]), q.new_empty(rows, dtype=opmath(q.dtype))
+    return _fake_result(q, v.shape[-1]), q.new_empty((_statistics_kept(mask), *rows), dtype=opmath(q.dtype))
 
 
 @custom_op(f"attention({_TENSORS}, {_OPTIONS}) -> (Tensor, Tensor)", fake=_fake)
 def _attention(q: Array, k: Array, v: Array, *rest: Any) -> tuple[Array, Array]:
     call = _call(q, k, v, *rest)
-    rows = call.q.shape[:3]
+    rows = call.q.shape[1:3] if call.is_packed else call.q.shape[:3]
     out = _result((*q.shape[:-1], v.shape[-1]), q.dtype)
-    logsumexp = empty(rows[1:] if call.longest else rows, call.total)
-    forward(call, _by_head(out, call.q_starts), logsumexp.expand(rows))
-    return out, logsumexp
+    statistics = empty((_statistics_kept(call.mask), *rows), call.acc_dtype)
+    forward(call, _by_head(out, call.q_starts), *_split_statistics(call, statistics))
+    return out, statistics
 
 
 def _fake_backward(
-    grad: Tensor, out: Tensor, logsumexp: Tensor, of_mask: bool, q: Tensor, k: Tensor, v: Tensor, *rest: Any
+    grad: Tensor, out: Tensor, statistics: Tensor, of_mask: bool, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> tuple[Tensor, ...]:
-    dmask = logsumexp.new_empty((*q.shape[:3], k.shape[2]) if of_mask else (0,))
+    dmask = statistics.new_empty((*q.shape[:3], k.shape[2]) if of_mask else (0,))
     return *(_fake_result(each, each.shape[-1]) for each in (q, k, v)), dmask
 
 
 @custom_op(
-    f"attention_backward(Tensor grad, Tensor out, Tensor logsumexp, bool of_mask, {_TENSORS}, {_OPTIONS})"
+    f"attention_backward(Tensor grad, Tensor out, Tensor statistics, bool of_mask, {_TENSORS}, {_OPTIONS})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     fake=_fake_backward,
 )
 def _attention_backward(
-    grad: Array, out: Array, logsumexp: Array, of_mask: bool, q: Array, k: Array, v: Array, *rest: Any
+    grad: Array, out: Array, statistics: Array, of_mask: bool, q: Array, k: Array, v: Array, *rest: Any
 ) -> tuple[Array, ...]:
     call = _call(q, k, v, *rest)
     gradients = [_result(each.shape, each.dtype) for each in (q, k, v)]
-    dmask = empty((*q.shape[:3], k.shape[2]) if of_mask else (0,), call.total)
+    dmask = empty((*q.shape[:3], k.shape[2]) if of_mask else (0,), call.acc_dtype)
     grad, out, dq, dk, dv = (_by_head(each, call.q_starts) for each in (grad, out, *gradients))
-    backward(call, grad, out, logsumexp.expand(call.q.shape[:3]), dq, dk, dv, dmask if of_mask else None)
+    logsumexp, residual = _split_statistics(call, statistics)
+    backward(call, grad, out, logsumexp, dq, dk, dv, dmask if of_mask else None, residual)
     return *gradients, dmask
 
 
@@ -130,13 +141,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _gradients(ctx: Any, grad: Tensor, unused: Tensor | None) -> tuple[Tensor | None, ...]:
-    out, logsumexp, *tensors = ctx.saved_tensors
+    out, statistics, *tensors = ctx.saved_tensors
     if (keeps_graph := torch.is_grad_enabled()) or torch_internals.has_tangent(grad):
         with torch.enable_grad():
             gradients = differentiable_gradients(keeps_graph, grad, *tensors, *ctx.options)
     else:
         mask, of_mask = tensors[3], ctx.needs_input_grad[3]
-        *gradients, dmask = _attention_backward(grad, out, logsumexp, of_mask, *tensors, *ctx.options)
+        *gradients, dmask = _attention_backward(grad, out, statistics, of_mask, *tensors, *ctx.options)
         gradients.append(dmask.sum_to_size(mask.shape).to(mask.dtype) if of_mask else None)
     return *gradients, *[None] * (len(ctx.needs_input_grad) - 4)
 

@@ -35,8 +35,8 @@ def differentiable_gradients(
     elif mask is not None:
         scores = scores + mask.to(scores.dtype)
     scores = scores.masked_fill(~is_seen, -math.inf)
-    is_blind = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(is_blind, 0).softmax(-1).masked_fill(is_blind, 0)
+    is_empty_row = (scores == -math.inf).all(-1, keepdim=True)
+    weights = scores.masked_fill(is_empty_row, 0).softmax(-1).masked_fill(is_empty_row, 0)
     if seed is not None:
         weights = weights * dropout_gains(weights, dropout, seed)
 

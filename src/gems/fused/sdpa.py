@@ -12,10 +12,11 @@ from ..dispatch.redirects import redirect
 from ..interop import torch_internals
 from ..meta.dtypes import FLOATS
 from ..ops.attention.problem import LARGEST_HEAD
+from . import sdpa_layouts
 from .attention import attention
 
 _NAME = "scaled_dot_product_attention"
-_MATH, _EFFICIENT = SDPBackend.MATH.value, SDPBackend.EFFICIENT_ATTENTION.value
+_MATH = SDPBackend.MATH.value
 
 
 @redirect(_NAME, to="_scaled_dot_product_flash_attention_for_cpu.default", device_types=["cpu"])
@@ -38,20 +39,25 @@ def scaled_dot_product_attention(
     if (leading := _leading_shape(q, k, v, mask, enable_gqa)) is None:
         return None
 
-    shape, is_contiguous = (*leading, q.shape[-2], v.shape[-1]), q.is_contiguous()
+    if choice == _MATH:
+        if (operands := sdpa_layouts.with_math_gradients(q, k, v, enable_gqa)) is None:
+            return None
+        q, k, v = operands
+    shape = (*leading, q.shape[-2], v.shape[-1])
     batch, heads = [1, 1, *leading][:-1], [1, *leading][-1]
     key_heads = k.shape[-3] if enable_gqa else heads
     q, k, v = (_four_dimensional(*each, batch) for each in ((q, heads), (k, key_heads), (v, key_heads)))
     if mask is not None and mask.ndim > 3 and len(leading) > 2:
         mask = _four_dimensional(mask, mask.shape[-3], batch)
+    if choice != _MATH:
+        q, k, v = sdpa_layouts.with_fused_gradients(SDPBackend(choice), q, k, v)
     try:
         out = attention(q, k, v, mask, causal=is_causal, scale=scale, dropout=dropout)
     except ValueError:  # Such as a kernel that failed to build: a fused op has no fallback of its own.
         return None
-    if choice == _MATH and out.requires_grad:  # That back end does not save its result, which may change.
-        out = out.clone(memory_format=torch.contiguous_format)
-    elif choice == _MATH or (choice != _EFFICIENT and is_contiguous):  # As that back end lays it out.
-        out = out.contiguous()
+    if choice == _MATH:
+        return sdpa_layouts.math_result(out.view(shape))
+    out = sdpa_layouts.fused_result(SDPBackend(choice), out, q)
     return out if out.shape == shape else out.view(shape)
 
 

@@ -99,6 +99,6 @@ def _traced_attention(
     shape = _trace_shape(q.shape[0], k.shape[0], max(q.shape[1], v.shape[1]), block_r, block_c)
     q, k, v, target = (each.expand((1, 1, *each.shape)) for each in (q, k, v, out))
     call = Attention(q, k, v, after=0 if causal else None)
-    values = full(shape, float("nan"), call.total)
+    values = full(shape, float("nan"), call.acc_dtype)
     forward(call, target, None, trace=Trace(values, block_r, block_c))
     return out, values

@@ -1,33 +1,47 @@
-"""For use inside kernels: which tiles a program visits, and how it reaches them.
+"""For use inside kernels: which tiles a program visits, and how it loads and stores them."""
 
-An array is (address, its strides, last size), and a place in it is (batch entry, head, first row).
-"""
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
+from .arguments import Operand, PageTable, Sequences
+
+
+class Origin(NamedTuple):
+    """Where one head's matrix starts in an operand."""
+
+    batch: Any
+    head: Any
+    row: Any
+
 
 @triton.jit
-def assignment(blocks, matrices, F: tl.constexpr, INDEX: tl.constexpr):
-    """This program's matrix, and its turn among that matrix's blocks. Early turns start first."""
+def assign_program(blocks, matrices, CFG: tl.constexpr, INDEX: tl.constexpr):
+    """This program's matrix, and its rank among that matrix's `blocks` programs. Low ranks start first.
+
+    `GROUP` matrices take turns, so that they are in the cache together.
+    """
     program = tl.program_id(0).to(INDEX)
-    first = program // (F.GROUP * blocks) * F.GROUP
-    place, count = program - first * blocks, tl.minimum(matrices - first, F.GROUP)
-    return first + place % count, place // count
+    first_matrix = program // (CFG.GROUP * blocks) * CFG.GROUP
+    within_group = program - first_matrix * blocks
+    group_size = tl.minimum(matrices - first_matrix, CFG.GROUP)
+    return first_matrix + within_group % group_size, within_group // group_size
 
 
 @triton.jit
-def sequence(side, batch):
-    """The first row and the length of a batch entry. `side` is (longest, rows, starts, lengths)."""
-    first, length = 0, side[0]
-    if side[2] is not None:
-        first = tl.load(side[2] + batch)
-        end = tl.load(side[2] + batch + 1)
-        is_valid = (first >= 0) & (first <= end) & (end <= side[1]) & (end - first <= length)
+def locate_sequence(sequences, batch):
+    """The first row and the length of a batch entry. An invalid one has length 0."""
+    sequences = Sequences(*sequences)
+    first, length = 0, sequences.max_length
+    if sequences.starts_ptr is not None:
+        first = tl.load(sequences.starts_ptr + batch)
+        end = tl.load(sequences.starts_ptr + batch + 1)
+        is_valid = (first >= 0) & (first <= end) & (end <= sequences.rows) & (end - first <= length)
         tl.device_assert(is_valid, "sequence out of range")
         length = tl.where(is_valid, end - first, 0).to(length.dtype)
-    if side[3] is not None:
-        used = tl.load(side[3] + batch)
+    if sequences.lengths_ptr is not None:
+        used = tl.load(sequences.lengths_ptr + batch)
         is_inside = (used >= 0) & (used <= length)
         tl.device_assert(is_inside, "length out of range")
         length = tl.where(is_inside, used, 0).to(length.dtype)
@@ -35,88 +49,93 @@ def sequence(side, batch):
 
 
 @triton.jit
-def stretches(low, high, back, ahead, length, BLOCK: tl.constexpr, F: tl.constexpr):
-    """Four bounds of the blocks that positions `low` to `high` see, each from `back` to `ahead` of itself.
+def stage_bounds(low, high, back, ahead, length, BLOCK: tl.constexpr, CFG: tl.constexpr):
+    """The four bounds of the three stages of an inner loop, which visits what positions `low` to `high` see.
 
-    Blocks between the middle two bounds are seen whole by all, and need no mask.
+    Each position sees from `back` before itself to `ahead` after. Stage 1 has the blocks that all of them
+    see whole, and needs no mask; stages 0 and 2 have the edges. Without `PEEL`, stage 2 has everything.
     """
-    begin, open_begin, open_end, end = length * 0, length * 0, length, length
+    begin, unmasked_begin, unmasked_end, end = length * 0, length * 0, length, length
     if back is not None:
         begin = tl.maximum(low - back, 0) // BLOCK * BLOCK
-        open_begin = tl.cdiv(tl.maximum(high - back, 0), BLOCK) * BLOCK
+        unmasked_begin = tl.cdiv(tl.maximum(high - back, 0), BLOCK) * BLOCK
     if ahead is not None:
-        open_end = tl.minimum(tl.maximum(low + ahead + 1, 0), length)
+        unmasked_end = tl.minimum(tl.maximum(low + ahead + 1, 0), length)
         end = tl.minimum(high + ahead + 1, length)
     end = tl.maximum(end, begin)
-    open_begin = tl.minimum(open_begin, end)
-    open_end = tl.maximum(open_end // BLOCK * BLOCK, open_begin)
-    return (begin, open_begin, open_end, end) if F.PEEL else (begin, begin, begin, end)
+    unmasked_begin = tl.minimum(unmasked_begin, end)
+    unmasked_end = tl.maximum(unmasked_end // BLOCK * BLOCK, unmasked_begin)
+    return (begin, unmasked_begin, unmasked_end, end) if CFG.PEEL else (begin, begin, begin, end)
 
 
 @triton.constexpr_function
-def first_stretch(is_open_behind, F):
-    """Those before it are always empty, and are not compiled."""
-    return int(is_open_behind) if F.PEEL else 2
+def first_stage(sees_all_behind, CFG):
+    """The stages before it are always empty, and are not compiled."""
+    return int(sees_all_behind) if CFG.PEEL else 2
 
 
 @triton.jit
-def below(rows, length, EDGE: tl.constexpr):
-    return rows < length if EDGE else tl.full(rows.shape, True, tl.int1)
+def below(indices, length, MAY_EXCEED: tl.constexpr):
+    return indices < length if MAY_EXCEED else tl.full(indices.shape, True, tl.int1)
 
 
 @triton.jit
-def sized_like(x, model):
-    """A CPU skips the padding in a product of two arrays only if one scalar bounds both."""
-    return x[0], x[1], x[2], x[3], x[4], model[5]
+def with_columns_of(x, other):
+    """`x` has as many columns as `other`. The CPU back end skips the padding in their product only if
+    the very same scalar masks both."""
+    return Operand(x.ptr, x.batch_stride, x.head_stride, x.row_stride, x.column_stride, other.columns)
 
 
 @triton.jit
-def row_pointers(x, place, rows):
-    return x[0] + (place[0] * x[1] + place[1] * x[2] + place[2] * x[3]) + rows * x[3]
+def row_pointers(x, origin, rows):
+    start = origin.batch * x.batch_stride + origin.head * x.head_stride + origin.row * x.row_stride
+    return x.ptr + start + rows * x.row_stride
 
 
 @triton.jit
-def _tile(x, place, rows, valid, WIDTH: tl.constexpr, F: tl.constexpr):
+def _tile(x, origin, rows, valid, WIDTH: tl.constexpr, CFG: tl.constexpr):
     columns = tl.arange(0, WIDTH)[None, :]
-    pointers = row_pointers(x, place, rows)[:, None] + columns * x[4]
-    return pointers, valid[:, None] & below(columns, x[5], F.PADDED)
+    pointers = row_pointers(x, origin, rows)[:, None] + columns * x.column_stride
+    return pointers, valid[:, None] & below(columns, x.columns, CFG.HEAD_IS_PADDED)
 
 
 @triton.jit
-def load_rows(x, place, rows, valid, WIDTH: tl.constexpr, F: tl.constexpr):
-    pointers, mask = _tile(x, place, rows, valid, WIDTH, F)
-    return tl.load(pointers, mask, 0).to(F.OPERAND)
+def load_rows(x, origin, rows, valid, WIDTH: tl.constexpr, CFG: tl.constexpr):
+    pointers, mask = _tile(x, origin, rows, valid, WIDTH, CFG)
+    return tl.load(pointers, mask, 0).to(CFG.DOT_DTYPE)
 
 
 @triton.jit
-def store_rows(x, place, rows, valid, tile, F: tl.constexpr):
-    pointers, mask = _tile(x, place, rows, valid, tile.shape[1], F)
-    tl.store(pointers, tile.to(x[0].dtype.element_ty), mask)
+def store_rows(x, origin, rows, valid, tile, CFG: tl.constexpr):
+    pointers, mask = _tile(x, origin, rows, valid, tile.shape[1], CFG)
+    tl.store(pointers, tile.to(x.ptr.dtype.element_ty), mask)
 
 
 @triton.jit
-def describe(x, place, length, BLOCK: tl.constexpr, WIDTH: tl.constexpr, F: tl.constexpr):
+def make_descriptor(x, origin, length, BLOCK: tl.constexpr, WIDTH: tl.constexpr, CFG: tl.constexpr):
     """What `stream_rows` needs, made once before a loop."""
-    if F.DESCRIPTORS:
-        shape = [length.to(tl.int32), x[5].to(tl.int32)]
-        return tl.make_tensor_descriptor(row_pointers(x, place, 0), shape, [x[3], 1], [BLOCK, WIDTH])
+    if CFG.USE_TMA:
+        shape = [length.to(tl.int32), x.columns.to(tl.int32)]
+        return tl.make_tensor_descriptor(row_pointers(x, origin, 0), shape, [x.row_stride, 1], [BLOCK, WIDTH])
     else:
         return 0
 
 
 @triton.jit
-def stream_rows(x, descriptor, place, start, rows, valid, WIDTH: tl.constexpr, F: tl.constexpr):
+def stream_rows(x, descriptor, origin, start, rows, valid, WIDTH: tl.constexpr, CFG: tl.constexpr):
     """`load_rows`, for rows that count up from `start`."""
-    if F.DESCRIPTORS:
-        return descriptor.load([start.to(tl.int32), 0]).to(F.OPERAND)
+    if CFG.USE_TMA:
+        return descriptor.load([start.to(tl.int32), 0]).to(CFG.DOT_DTYPE)
     else:
-        return load_rows(x, place, rows, valid, WIDTH, F)
+        return load_rows(x, origin, rows, valid, WIDTH, CFG)
 
 
 @triton.jit
-def look_up_pages(pages, batch, rows, valid, F: tl.constexpr):
-    """The page of each row, and whether it may be read. `pages` is (address, two strides, page count)."""
-    page = tl.load(pages[0] + batch * pages[1] + rows // F.PAGE * pages[2], valid, 0)
-    exists = (page >= 0) & (page < pages[3])
+def look_up_pages(table, batch, tokens, valid, CFG: tl.constexpr):
+    """The page of each token, and whether it may be read. Only the entries of `valid` tokens are read."""
+    table = PageTable(*table)
+    entries = table.ptr + batch * table.batch_stride + tokens // CFG.PAGE_SIZE * table.entry_stride
+    page = tl.load(entries, valid, 0)
+    exists = (page >= 0) & (page < table.pages)
     tl.device_assert(exists | ~valid, "page out of range")
     return page, valid & exists

@@ -1,10 +1,10 @@
 """The backward pass, which computes each tile of probabilities again from the rows' logsumexp.
 
-One kernel owns a block of keys and walks over queries; another owns a block of queries and walks over keys.
+One kernel owns a block of keys and loops over queries; another owns a block of queries and loops over keys.
 No two programs add to one address, so gradients are the same on every run.
 
 Where few programs fill the device, the first kernel does it all, with five matrix products a tile instead of
-seven: a program takes many blocks of keys in turn, and adds to a gradient of the queries that is its own.
+seven: a program takes many blocks of keys in turn, and adds to its own copy of the queries' gradient.
 """
 
 import triton
@@ -18,193 +18,224 @@ from ...plan.builder import empty
 from ...plan.launch import launch
 from ...templates.copying import copy, fill
 from .addressing import (
-    assignment,
+    Origin,
+    assign_program,
     below,
-    describe,
-    first_stretch,
+    first_stage,
     load_rows,
+    locate_sequence,
+    make_descriptor,
     row_pointers,
-    sequence,
-    sized_like,
+    stage_bounds,
     store_rows,
     stream_rows,
-    stretches,
+    with_columns_of,
 )
-from .problem import Attention, operand
-from .scores import banded, capped, dropout_gains, masked, pairwise, probabilities, product
+from .arguments import Operand, Sequences, operand
+from .problem import Attention
+from .scores import apply_mask, apply_window, dot, dot_transposed, dropout_gains, probabilities, scale_and_cap
 
-_MOST_PARTS = 8  # Each costs a copy of the queries' gradient.
+_MAX_DQ_COPIES = 8
 
 
 def backward(
     call: Attention, grad: Array, out: Array, logsumexp: Array, dq: Array, dk: Array, dv: Array,
-    dmask: Array | None = None,
+    dmask: Array | None = None, residual: Array | None = None,
 ) -> None:  # fmt: skip
-    """Fills `dq`, `dk`, `dv` and `dmask`, which has the scores' whole shape."""
+    """Fills `dq`, `dk`, `dv` and `dmask`, which has the scores' whole shape. `residual` is `forward`'s."""
     (batch, heads, rows, _), (m, n) = call.q.shape, call.lengths
     require(grad and grad.shape == out.shape == call.out_shape)
     require(grad.dtype == out.dtype == call.q.dtype)
-    require(logsumexp.shape == (batch, heads, rows) and logsumexp.dtype == call.total)
-    call.clear_unowned(dq, dk, dv)
-    key_heads = batch * call.k.shape[1]
+    require(logsumexp.shape == (batch, heads, rows) and logsumexp.dtype == call.acc_dtype)
+    call.zero_unused_rows(dq, dk, dv)
     shared = call.arguments() | {
         "grad": operand(grad),
         "logsumexp": operand(logsumexp),
-        "deltas": operand(_like(call, logsumexp)),
+        "residual": operand(residual),
+        "deltas": operand(_accumulator_like(call, logsumexp)),
     }
-    key_form, key_options = call.configure("attention_key_gradients", m, (call.q, grad))
-    programs, parts = key_options.pop("programs", None), cdiv(n, key_form.BLOCK_N)
+    key_config, key_tiles = call.configure("attention_key_gradients", m, streamed=(call.q, grad))
+    is_single_pass = bool(key_tiles.programs)
 
-    form, options = call.configure("attention_query_gradients", m, (call.k, call.v))
-    grid = batch * heads * cdiv(m, form.BLOCK_M)
+    config, tiles = call.configure("attention_query_gradients", m, streamed=(call.k, call.v))
     launch(
-        query_gradients, grid, None if programs else operand(dq), operand(out), **shared, F=form, **options
-    )
+        query_gradients, batch * heads * cdiv(m, config.BLOCK_M), None if is_single_pass else operand(dq),
+        operand(out), **shared, CFG=config, **tiles.launch_options,
+    )  # fmt: skip
 
-    sums = None
-    if programs:
-        parts = max(1, min(parts, programs // max(key_heads, 1), 1 if call.longest else _MOST_PARTS))
-        sums = dq if parts == 1 and dq.dtype == call.total else _like(call, dq, parts)
-        fill(_once(call, sums), 0)
-    if dmask and (call.before, call.after) != (None, None):
+    key_heads, splits, dq_copies = batch * call.k.shape[1], cdiv(n, key_config.BLOCK_N), None
+    if is_single_pass:
+        most_copies = 1 if call.is_packed else _MAX_DQ_COPIES
+        splits = max(1, min(splits, key_tiles.programs // max(key_heads, 1), most_copies))
+        dq_copies = dq if splits == 1 and dq.dtype == call.acc_dtype else _accumulator_like(call, dq, splits)
+        fill(_without_repeats(call, dq_copies), 0)
+    if dmask and (call.before, call.after) != (None, None):  # Tiles outside the window are not visited.
         fill(dmask, 0)
     launch(
-        key_gradients, key_heads * parts, operand(dk), operand(dv), sums and operand(sums),
-        dmask and operand(dmask), parts, **shared, ALONE=call.group == 1 and not sums, F=key_form,
-        **key_options,
+        key_gradients, key_heads * splits, *map(operand, (dk, dv, dq_copies, dmask)), splits, **shared,
+        ONE_HEAD=call.group == 1 and not is_single_pass, CFG=key_config, **key_tiles.launch_options,
     )  # fmt: skip
-    if sums and sums is not dq:
-        whole = plan_op("sum.dim_IntList", sums.unflatten(0, (batch, parts)), [1]) if parts > 1 else sums
-        copy(_once(call, dq), _once(call, whole))
+    if dq_copies and dq_copies is not dq:
+        if splits > 1:
+            dq_copies = plan_op("sum.dim_IntList", dq_copies.unflatten(0, (batch, splits)), [1])
+        copy(_without_repeats(call, dq), _without_repeats(call, dq_copies))
 
 
-def _once(call: Attention, array: Array) -> Array:
-    """Packed sequences all lie in one batch entry."""
-    return array.select(0) if call.longest else array
+def _without_repeats(call: Attention, array: Array) -> Array:
+    """With packed sequences, every batch entry is the same memory."""
+    return array.select(0) if call.is_packed else array
 
 
-def _like(call: Attention, array: Array, parts: int = 1) -> Array:
+def _accumulator_like(call: Attention, array: Array, copies: int = 1) -> Array:
     batch, *rest = array.shape
-    return empty((1 if call.longest else batch * parts, *rest), call.total).expand((batch * parts, *rest))
+    memory = empty((1 if call.is_packed else batch * copies, *rest), call.acc_dtype)
+    return memory.expand((batch * copies, *rest))
+
+
+@triton.jit
+def _load_row_values(x, origin, rows, valid):
+    return tl.load(row_pointers(Operand(*x), origin, rows), valid, 0)
 
 
 @triton.jit
 def query_gradients(
-    dq, out, grad, logsumexp, deltas, q, k, v, mask, batches, heads, group, queries, keys, before, after,
-    scale, softcap, dropout, F: tl.constexpr, INDEX: tl.constexpr,
+    dq, out, grad, logsumexp, residual, deltas, q, k, v, mask, batches, heads, group, queries, keys, before,
+    after, scale, softcap, dropout, CFG: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Also stores each row's delta, the product of its output and that output's gradient."""
-    blocks = tl.cdiv(queries[0], F.BLOCK_M)
-    matrix, turn = assignment(blocks, batches * heads, F, INDEX)
-    batch, head, first = matrix // heads, matrix % heads, (blocks - 1 - turn) * F.BLOCK_M
-    q_first, m = sequence(queries, batch)
-    place, rows = (batch, head, q_first), first + tl.arange(0, F.BLOCK_M)
+    q, k, v = Operand(*q), Operand(*k), Operand(*v)
+    blocks = tl.cdiv(Sequences(*queries).max_length, CFG.BLOCK_M)
+    matrix, rank = assign_program(blocks, batches * heads, CFG, INDEX)
+    batch, head, first = matrix // heads, matrix % heads, (blocks - 1 - rank) * CFG.BLOCK_M
+    q_first, m = locate_sequence(queries, batch)
+    origin, rows = Origin(batch, head, q_first), first + tl.arange(0, CFG.BLOCK_M)
     in_rows = rows < m
-    upstream = load_rows(grad, place, rows, in_rows, F.BLOCK_E, F)
-    result = load_rows(out, place, rows, in_rows, F.BLOCK_E, F)
+    d_out = load_rows(Operand(*grad), origin, rows, in_rows, CFG.BLOCK_DV, CFG)
+    output = load_rows(Operand(*out), origin, rows, in_rows, CFG.BLOCK_DV, CFG)
     if dq is None:
-        # Summed in the order of `d_weight`, which it then cancels exactly in a row with one weight.
+        # A matrix product sums in the order that `d_weights` does, so in a row with a single weight the
+        # two cancel exactly.
         is_diagonal = rows[:, None] == rows[None, :]
-        delta = tl.sum(tl.where(is_diagonal, pairwise(upstream, result, F), 0), 1)
+        delta = tl.sum(tl.where(is_diagonal, dot_transposed(d_out, output, CFG), 0), 1)
     else:
-        delta = tl.sum(upstream.to(F.TOTAL) * result.to(F.TOTAL), 1)
-    tl.store(row_pointers(deltas, place, rows), delta, in_rows)
+        delta = tl.sum(d_out.to(CFG.ACC_DTYPE) * output.to(CFG.ACC_DTYPE), 1)
+    tl.store(row_pointers(Operand(*deltas), origin, rows), delta, in_rows)
 
     if dq is not None:
-        k_first, n = sequence(keys, batch)
-        k_place, shift = (batch, head // group, k_first), n - m if F.ALIGN_END else 0
-        last = tl.minimum(first + F.BLOCK_M, m) - 1
-        bounds = stretches(
-            first + shift, last + shift, before, after, tl.where(first < m, n, 0), F.BLOCK_N, F
+        k_first, n = locate_sequence(keys, batch)
+        k_origin, shift = Origin(batch, head // group, k_first), n - m if CFG.ALIGN_END else 0
+        low, high = first + shift, tl.minimum(first + CFG.BLOCK_M, m) - 1 + shift
+        bounds = stage_bounds(low, high, before, after, tl.where(first < m, n, 0), CFG.BLOCK_N, CFG)
+        query = load_rows(q, origin, rows, in_rows, CFG.BLOCK_D, CFG)
+        row_lse = _load_row_values(logsumexp, origin, rows, in_rows)[:, None]
+        row_residual = (
+            None if residual is None else _load_row_values(residual, origin, rows, in_rows)[:, None]
         )
-        query = load_rows(q, place, rows, in_rows, F.BLOCK_D, F)
-        logarithm = tl.load(row_pointers(logsumexp, place, rows), in_rows, 0)
-        k_descriptor = describe(k, k_place, n, F.BLOCK_N, F.BLOCK_D, F)
-        v_descriptor = describe(v, k_place, n, F.BLOCK_N, F.BLOCK_E, F)
-        total = tl.full((F.BLOCK_M, F.BLOCK_D), 0, F.TOTAL)
-        for stretch in tl.static_range(first_stretch(before is None, F), 3):
-            for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_N):
-                columns = start + tl.arange(0, F.BLOCK_N)
-                in_columns = below(columns, n, stretch != 1)
-                key = stream_rows(k, k_descriptor, k_place, start, columns, in_columns, F.BLOCK_D, F)
-                value = stream_rows(v, v_descriptor, k_place, start, columns, in_columns, F.BLOCK_E, F)
-                scores, slope = capped(pairwise(query, key, F), scale, softcap, F)
-                d_weight = pairwise(upstream, value, F)
+        k_descriptor = make_descriptor(k, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_D, CFG)
+        v_descriptor = make_descriptor(v, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_DV, CFG)
+        d_query = tl.full((CFG.BLOCK_M, CFG.BLOCK_D), 0, CFG.ACC_DTYPE)
+        for stage in tl.static_range(first_stage(before is None, CFG), 3):
+            for start in range(bounds[stage], bounds[stage + 1], CFG.BLOCK_N):
+                columns = start + tl.arange(0, CFG.BLOCK_N)
+                in_columns = below(columns, n, stage != 1)
+                key = stream_rows(k, k_descriptor, k_origin, start, columns, in_columns, CFG.BLOCK_D, CFG)
+                value = stream_rows(v, v_descriptor, k_origin, start, columns, in_columns, CFG.BLOCK_DV, CFG)
+                scores, cap_slope = scale_and_cap(dot_transposed(query, key, CFG), scale, softcap, CFG)
+                d_weights = dot_transposed(d_out, value, CFG)
                 in_tile = in_rows[:, None] & in_columns[None, :]
-                scores = masked(scores, mask, batch, head, rows[:, None], columns[None, :], in_tile)
-                if stretch != 1:
-                    scores = banded(scores, rows[:, None] + shift, columns[None, :], n, before, after)
+                scores = apply_mask(scores, mask, batch, head, rows[:, None], columns[None, :], in_tile)
+                if stage != 1:
+                    scores = apply_window(scores, rows[:, None] + shift, columns[None, :], n, before, after)
                 if dropout is not None:
-                    d_weight *= dropout_gains(dropout, matrix, rows, start, F)
-                d_scores = probabilities(scores, logarithm[:, None], scale, F) * (d_weight - delta[:, None])
-                total = product(d_scores if softcap is None else d_scores * slope, key, total, F)
-        store_rows(dq, place, rows, in_rows, total * scale, F)
+                    d_weights *= dropout_gains(dropout, matrix, rows, start, CFG)
+                softmax = probabilities(scores, row_lse, row_residual, scale, CFG)
+                d_scores = softmax * (d_weights - delta[:, None])
+                d_query = dot(d_scores if softcap is None else d_scores * cap_slope, key, d_query, CFG)
+        store_rows(Operand(*dq), origin, rows, in_rows, d_query * scale, CFG)
 
 
 @triton.jit
 def key_gradients(
-    dk, dv, dq, dmask, parts, grad, logsumexp, deltas, q, k, v, mask, batches, heads, group, queries, keys,
-    before, after, scale, softcap, dropout, ALONE: tl.constexpr, F: tl.constexpr, INDEX: tl.constexpr,
+    dk, dv, dq_copies, dmask, splits, grad, logsumexp, residual, deltas, q, k, v, mask, batches, heads, group,
+    queries, keys, before, after, scale, softcap, dropout, ONE_HEAD: tl.constexpr, CFG: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Tiles lie keys by queries. A program takes every `parts`th block of keys."""
-    k, grad, key_heads = sized_like(k, q), sized_like(grad, v), heads // group
-    matrix, part = assignment(parts, batches * key_heads, F, INDEX)
+    """Tiles lie keys by queries. A program takes every `splits`th block of keys."""
+    q, v = Operand(*q), Operand(*v)
+    k, grad, key_heads = with_columns_of(Operand(*k), q), with_columns_of(Operand(*grad), v), heads // group
+    matrix, split = assign_program(splits, batches * key_heads, CFG, INDEX)
     batch, key_head = matrix // key_heads, matrix % key_heads
-    q_first, m = sequence(queries, batch)
-    k_first, n = sequence(keys, batch)
-    k_place, shift = (batch, key_head, k_first), n - m if F.ALIGN_END else 0
+    q_first, m = locate_sequence(queries, batch)
+    k_first, n = locate_sequence(keys, batch)
+    k_origin, shift = Origin(batch, key_head, k_first), n - m if CFG.ALIGN_END else 0
 
-    # Loops of one turn are compiled away, which saves a GPU many registers.
-    for turn in range(1 if dq is None else tl.cdiv(n - part * F.BLOCK_N, parts * F.BLOCK_N)):
-        first = (part + turn * parts) * F.BLOCK_N
-        columns = first + tl.arange(0, F.BLOCK_N)
+    # A loop with the constant count 1 is compiled away, which saves a GPU many registers.
+    for block in range(1 if dq_copies is None else tl.cdiv(n - split * CFG.BLOCK_N, splits * CFG.BLOCK_N)):
+        first = (split + block * splits) * CFG.BLOCK_N
+        columns = first + tl.arange(0, CFG.BLOCK_N)
         in_columns = columns < n
-        key = load_rows(k, k_place, columns, in_columns, F.BLOCK_D, F)
-        value = load_rows(v, k_place, columns, in_columns, F.BLOCK_E, F)
-        seeing = tl.where(first < n, m, 0)
-        bounds = stretches(first - shift, first + F.BLOCK_N - 1 - shift, after, before, seeing, F.BLOCK_M, F)
-        if dq is not None:  # Keys past the end must be masked, or they would reach the queries.
-            bounds = bounds[0], bounds[1], tl.where(first + F.BLOCK_N > n, bounds[1], bounds[2]), bounds[3]
-        d_key = tl.full((F.BLOCK_N, F.BLOCK_D), 0, F.TOTAL)
-        d_value = tl.full((F.BLOCK_N, F.BLOCK_E), 0, F.TOTAL)
-        for member in range(1 if ALONE else group):
+        key = load_rows(k, k_origin, columns, in_columns, CFG.BLOCK_D, CFG)
+        value = load_rows(v, k_origin, columns, in_columns, CFG.BLOCK_DV, CFG)
+        low, high = first - shift, first + CFG.BLOCK_N - 1 - shift
+        bounds = stage_bounds(low, high, after, before, tl.where(first < n, m, 0), CFG.BLOCK_M, CFG)
+        if dq_copies is not None:  # Keys past the end must be masked, or they would reach the queries.
+            begin, unmasked_begin, unmasked_end, end = bounds
+            unmasked_end = tl.where(first + CFG.BLOCK_N > n, unmasked_begin, unmasked_end)
+            bounds = begin, unmasked_begin, unmasked_end, end
+        d_key = tl.full((CFG.BLOCK_N, CFG.BLOCK_D), 0, CFG.ACC_DTYPE)
+        d_value = tl.full((CFG.BLOCK_N, CFG.BLOCK_DV), 0, CFG.ACC_DTYPE)
+        for member in range(1 if ONE_HEAD else group):
             head = key_head * group + member
-            place = batch, head, q_first
-            q_descriptor = describe(q, place, m, F.BLOCK_M, F.BLOCK_D, F)
-            grad_descriptor = describe(grad, place, m, F.BLOCK_M, F.BLOCK_E, F)
-            for stretch in tl.static_range(first_stretch(after is None, F), 3):
-                for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_M):
-                    rows = start + tl.arange(0, F.BLOCK_M)
-                    in_rows = below(rows, m, stretch != 1)
-                    query = stream_rows(q, q_descriptor, place, start, rows, in_rows, F.BLOCK_D, F)
-                    upstream = stream_rows(grad, grad_descriptor, place, start, rows, in_rows, F.BLOCK_E, F)
-                    logarithm = tl.load(row_pointers(logsumexp, place, rows), in_rows, 0)
-                    delta = tl.load(row_pointers(deltas, place, rows), in_rows, 0)
+            origin = Origin(batch, head, q_first)
+            q_descriptor = make_descriptor(q, origin, m, CFG.BLOCK_M, CFG.BLOCK_D, CFG)
+            grad_descriptor = make_descriptor(grad, origin, m, CFG.BLOCK_M, CFG.BLOCK_DV, CFG)
+            for stage in tl.static_range(first_stage(after is None, CFG), 3):
+                for start in range(bounds[stage], bounds[stage + 1], CFG.BLOCK_M):
+                    rows = start + tl.arange(0, CFG.BLOCK_M)
+                    in_rows = below(rows, m, stage != 1)
+                    query = stream_rows(q, q_descriptor, origin, start, rows, in_rows, CFG.BLOCK_D, CFG)
+                    d_out = stream_rows(
+                        grad, grad_descriptor, origin, start, rows, in_rows, CFG.BLOCK_DV, CFG
+                    )
+                    row_lse = _load_row_values(logsumexp, origin, rows, in_rows)[None, :]
+                    row_residual = (
+                        None
+                        if residual is None
+                        else _load_row_values(residual, origin, rows, in_rows)[None, :]
+                    )
+                    delta = _load_row_values(deltas, origin, rows, in_rows)
 
-                    scores, slope = capped(pairwise(key, query, F), scale, softcap, F)
-                    d_weight = pairwise(value, upstream, F)
+                    scores, cap_slope = scale_and_cap(dot_transposed(key, query, CFG), scale, softcap, CFG)
+                    d_weights = dot_transposed(value, d_out, CFG)
                     in_tile = in_columns[:, None] & in_rows[None, :]
-                    scores = masked(scores, mask, batch, head, rows[None, :], columns[:, None], in_tile)
-                    if stretch != 1:
-                        scores = banded(scores, rows[None, :] + shift, columns[:, None], n, before, after)
-                    probability = probabilities(scores, logarithm[None, :], scale, F)
-                    weight = probability
+                    scores = apply_mask(scores, mask, batch, head, rows[None, :], columns[:, None], in_tile)
+                    if stage != 1:
+                        scores = apply_window(
+                            scores, rows[None, :] + shift, columns[:, None], n, before, after
+                        )
+                    softmax = probabilities(scores, row_lse, row_residual, scale, CFG)
+                    weights = softmax
                     if dropout is not None:
-                        gains = tl.trans(dropout_gains(dropout, batch * heads + head, rows, first, F))
-                        weight, d_weight = weight * gains, d_weight * gains
-                    d_value = product(weight, upstream, d_value, F)
+                        gains = tl.trans(dropout_gains(dropout, batch * heads + head, rows, first, CFG))
+                        weights, d_weights = weights * gains, d_weights * gains
+                    d_value = dot(weights, d_out, d_value, CFG)
 
-                    d_scores = probability * (d_weight - delta[None, :])
+                    d_scores = softmax * (d_weights - delta[None, :])
                     if dmask is not None:
-                        at = row_pointers(dmask, place, rows)[None, :] + columns[:, None] * dmask[4]
-                        tl.store(at, d_scores.to(dmask[0].dtype.element_ty), in_tile)
+                        _store_transposed(Operand(*dmask), origin, rows, columns, d_scores, in_tile)
                     if softcap is not None:
-                        d_scores *= slope
-                    d_key = product(d_scores, query, d_key, F)
-                    if dq is not None:
-                        own = batch * parts + part, head, q_first
-                        d_query = product(tl.trans(d_scores), key, None, F) * scale
-                        so_far = load_rows(dq, own, rows, in_rows, F.BLOCK_D, F)
-                        store_rows(dq, own, rows, in_rows, so_far + d_query, F)
-        store_rows(dk, k_place, columns, in_columns, d_key * scale, F)
-        store_rows(dv, k_place, columns, in_columns, d_value, F)
+                        d_scores *= cap_slope
+                    d_key = dot(d_scores, query, d_key, CFG)
+                    if dq_copies is not None:
+                        own_copy = Origin(batch * splits + split, head, q_first)
+                        d_query = dot(tl.trans(d_scores), key, None, CFG) * scale
+                        so_far = load_rows(Operand(*dq_copies), own_copy, rows, in_rows, CFG.BLOCK_D, CFG)
+                        store_rows(Operand(*dq_copies), own_copy, rows, in_rows, so_far + d_query, CFG)
+        store_rows(Operand(*dk), k_origin, columns, in_columns, d_key * scale, CFG)
+        store_rows(Operand(*dv), k_origin, columns, in_columns, d_value, CFG)
+
+
+@triton.jit
+def _store_transposed(x, origin, rows, columns, tile, valid):
+    pointers = row_pointers(x, origin, rows)[None, :] + columns[:, None] * x.column_stride
+    tl.store(pointers, tile.to(x.ptr.dtype.element_ty), valid)

@@ -18,7 +18,7 @@ def flash_for_cpu(
     scale: float | None,
 ) -> tuple[Array, Array]:  # fmt: skip
     call = _call(q, k, v, dropout_p, is_causal, attn_mask, scale)
-    out, logsumexp = empty_like(q), empty_by_position(q.shape[:3], call.total)
+    out, logsumexp = empty_like(q), empty_by_position(q.shape[:3], call.acc_dtype)
     forward(call, out, logsumexp)
     return out, logsumexp
 

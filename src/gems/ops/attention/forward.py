@@ -1,10 +1,13 @@
-"""The forward pass.
+"""The forward pass: flash attention's online softmax.
 
-A program owns a block of queries and walks over the blocks of keys that they see. It carries each row's
-largest score, its sum of weights and its unnormalised output, and shrinks the last two when the first grows.
+A program owns a block of queries and loops over the blocks of keys that they see. It carries each row's
+largest score, its sum of weights and its unnormalised output, and rescales the last two when the first grows.
 
-With few queries, the heads that share keys are folded into one block's rows. With few programs, the keys
-are cut into parts, whose results are merged.
+With few queries, the heads that share keys are packed into one block's rows. With few programs, the keys
+are split among more of them, and a second kernel merges the results.
+
+A row's logsumexp is `row_max + log(row_sum)`. Under a mask such as -1e9, rounding drops the second term,
+and with it the normalisation. What is dropped is the residual: whoever needs exact weights stores that too.
 """
 
 import math
@@ -19,164 +22,204 @@ from ...meta.shapes import cdiv
 from ...plan.builder import empty
 from ...plan.launch import launch
 from .addressing import (
-    assignment,
+    Origin,
+    assign_program,
     below,
-    describe,
-    first_stretch,
+    first_stage,
     load_rows,
+    locate_sequence,
     look_up_pages,
+    make_descriptor,
     row_pointers,
-    sequence,
-    sized_like,
+    stage_bounds,
     store_rows,
     stream_rows,
-    stretches,
+    with_columns_of,
 )
-from .problem import Attention, operand
-from .scores import LOG2_E, banded, capped, dropout_gains, masked, pairwise, product, weights
-from .tracing import Trace, note
+from .arguments import Operand, PageTable, Sequences, operand
+from .problem import Attention
+from .scores import (
+    LOG2_E,
+    apply_mask,
+    apply_window,
+    dot,
+    dot_transposed,
+    dropout_gains,
+    scale_and_cap,
+    unnormalized_weights,
+)
+from .tracing import Trace, write_trace
 
 _FEW_QUERIES = 32
-_MOST_PARTS = 32
+_MAX_SPLITS = 32
 
 
 def forward(
-    call: Attention, out: Array, logsumexp: Array | None, unseen: float = 0.0, trace: Trace | None = None
-) -> None:
-    """A query that sees no key gets zeros, and `unseen` as its logsumexp."""
-    (batch, heads, _, size), (m, n) = out.shape, call.lengths
-    fold = call.group if m <= _FEW_QUERIES else 1
-    form, options = call.configure("attention", m * fold, (call.k, call.v))
-    programs, min_keys = options.pop("programs", 1), options.pop("min_keys", 1)
+    call: Attention, out: Array, logsumexp: Array | None, residual: Array | None = None, *,
+    empty_logsumexp: float = 0.0, trace: Trace | None = None,
+) -> None:  # fmt: skip
+    """A query that sees no key gets zeros, and `empty_logsumexp`."""
+    (batch, heads, _, head_size), (m, n) = out.shape, call.lengths
+    packed_heads = call.group if m <= _FEW_QUERIES else 1
+    config, tiles = call.configure("attention", m * packed_heads, streamed=(call.k, call.v))
     if trace:
-        form, programs = replace(form, BLOCK_M=trace.block_m, BLOCK_N=trace.block_n), 1
-    call.clear_unowned(out, logsumexp)
-    if not (grid := batch * heads // fold * cdiv(m * fold, form.BLOCK_M)):
+        config = replace(config, BLOCK_M=trace.block_m, BLOCK_N=trace.block_n)
+    call.zero_unused_rows(out, logsumexp, residual)
+    if not (grid := batch * heads // packed_heads * cdiv(m * packed_heads, config.BLOCK_M)):
         return
-    parts = 1 if call.longest else max(1, min(programs // grid, n // min_keys, _MOST_PARTS))
-    results = [operand(out), logsumexp and operand(logsumexp), unseen]
-    targets = results
-    if parts > 1:
-        shape = (batch * parts, heads, m)
-        targets = [operand(empty((*shape, size), call.total)), operand(empty(shape, call.total)), -math.inf]
+    splits = 1 if call.is_packed or trace else min(tiles.programs // grid, n // tiles.min_keys, _MAX_SPLITS)
+    results = [operand(each) for each in (out, logsumexp, residual)]
+    arguments = call.arguments() | tiles.launch_options | {
+        "page_table": call.pages and _page_table(call.pages, call.k),
+        "packed_heads": packed_heads if packed_heads > 1 else None,
+        "trace": trace and (trace.values, *trace.values.strides),
+        "CFG": config,
+    }  # fmt: skip
+    if splits <= 1:
+        launch(attend, grid, *results, empty_logsumexp, splits=None, **arguments)
+        return
+    rows = (batch * splits, heads, m)
+    partial = [operand(empty(shape, call.acc_dtype)) for shape in ((*rows, head_size), rows, rows)]
+    launch(attend, grid * splits, *partial, -math.inf, splits=splits, **arguments)
     launch(
-        attend, grid * parts, *targets, **call.arguments(),
-        pages=call.pages and (call.pages, *call.pages.strides, call.k.shape[0]),
-        fold=fold if fold > 1 else None, parts=parts if parts > 1 else None,
-        trace=trace and operand(trace.values), F=form, **options,
+        merge_splits, batch * heads * m, *results, empty_logsumexp, *partial, heads, m, splits, _MAX_SPLITS,
+        config.BLOCK_DV,
     )  # fmt: skip
-    if parts > 1:
-        launch(merge, batch * heads * m, *results, *targets[:2], heads, m, parts, _MOST_PARTS, form.BLOCK_E)
+
+
+def _page_table(table: Array, cache: Array) -> PageTable:
+    batch_stride, entry_stride = table.strides
+    return PageTable(table, batch_stride, entry_stride, pages=cache.shape[0])
 
 
 @triton.jit
 def attend(
-    out, logsumexp, unseen, q, k, v, mask, batches, heads, group, queries, keys, before, after, scale,
-    softcap, dropout, pages, fold, parts, trace, F: tl.constexpr, INDEX: tl.constexpr,
+    out, logsumexp, residual, empty_logsumexp, q, k, v, mask, batches, heads, group, queries, keys, before,
+    after, scale, softcap, dropout, page_table, packed_heads, splits, trace, CFG: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
-    k = sized_like(k, q)
-    folded = 1 if fold is None else fold
-    pieces = 1 if parts is None else parts
-    blocks = tl.cdiv(queries[0] * folded, F.BLOCK_M)
-    matrix, turn = assignment(blocks, batches * pieces * (heads // folded), F, INDEX)
-    batch, part, head = unravel(matrix, (1, pieces, heads // folded))
-    block = blocks - 1 - turn  # Under a causal mask the last block takes longest.
-    q_first, m = sequence(queries, batch)
-    k_first, n = sequence(keys, batch)
-    k_place = batch, head * folded // group, k_first
+    out, q, v = Operand(*out), Operand(*q), Operand(*v)
+    k = with_columns_of(Operand(*k), q)
+    block_heads = 1 if packed_heads is None else packed_heads
+    split_count = 1 if splits is None else splits
+    blocks = tl.cdiv(Sequences(*queries).max_length * block_heads, CFG.BLOCK_M)
+    matrix, rank = assign_program(blocks, batches * split_count * (heads // block_heads), CFG, INDEX)
+    batch, split, head = unravel(matrix, (1, split_count, heads // block_heads))
+    block = blocks - 1 - rank  # Under a causal mask the last block takes longest.
+    q_first, m = locate_sequence(queries, batch)
+    k_first, n = locate_sequence(keys, batch)
+    k_origin = Origin(batch, head * block_heads // group, k_first)
 
-    first = block * F.BLOCK_M
-    rows = first + tl.arange(0, F.BLOCK_M)
-    in_rows = rows < m * folded
-    if fold is None:
+    first = block * CFG.BLOCK_M
+    rows = first + tl.arange(0, CFG.BLOCK_M)
+    in_rows = rows < m * block_heads
+    if packed_heads is None:
         row_head = head
     else:
-        rows, head = rows // fold, head * fold + rows % fold
+        rows, head = rows // packed_heads, head * packed_heads + rows % packed_heads
         row_head = head[:, None]
-    shift = n - m if F.ALIGN_END else 0
-    last = tl.minimum((first + F.BLOCK_M - 1) // folded, m - 1)
-    seen = tl.where(first < m * folded, n, 0)
-    bounds = stretches(first // folded + shift, last + shift, before, after, seen, F.BLOCK_N, F)
-    if parts is not None:
-        bounds = _part_of(bounds, part, parts, F.BLOCK_N)
+    shift = n - m if CFG.ALIGN_END else 0  # From a query's row to its position among the keys.
+    low = first // block_heads + shift
+    high = tl.minimum((first + CFG.BLOCK_M - 1) // block_heads, m - 1) + shift
+    bounds = stage_bounds(low, high, before, after, tl.where(first < m * block_heads, n, 0), CFG.BLOCK_N, CFG)
+    if splits is not None:
+        bounds = _bounds_of_split(bounds, split, splits, CFG.BLOCK_N)
 
-    query = load_rows(q, (batch, head, q_first), rows, in_rows, F.BLOCK_D, F)
-    k_descriptor = describe(k, k_place, n, F.BLOCK_N, F.BLOCK_D, F)
-    v_descriptor = describe(v, k_place, n, F.BLOCK_N, F.BLOCK_E, F)
-    unit = tl.full((), LOG2_E, F.TOTAL) if F.SCALED else scale * LOG2_E
-    top = tl.full((F.BLOCK_M,), -float("inf"), F.TOTAL)
-    mass = tl.full((F.BLOCK_M,), 0, F.TOTAL)
-    total = tl.full((F.BLOCK_M, F.BLOCK_E), 0, F.TOTAL)
-    for stretch in tl.static_range(first_stretch(before is None, F), 3):
-        for start in range(bounds[stretch], bounds[stretch + 1], F.BLOCK_N):
-            columns = start + tl.arange(0, F.BLOCK_N)
-            in_columns = below(columns, n, stretch != 1)
-            if pages is None:
-                place, slots = k_place, columns
+    query = load_rows(q, Origin(batch, head, q_first), rows, in_rows, CFG.BLOCK_D, CFG)
+    k_descriptor = make_descriptor(k, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_D, CFG)
+    v_descriptor = make_descriptor(v, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_DV, CFG)
+    to_log2 = tl.full((), LOG2_E, CFG.ACC_DTYPE) if CFG.PRESCALED else scale * LOG2_E
+    row_max = tl.full((CFG.BLOCK_M,), -float("inf"), CFG.ACC_DTYPE)
+    row_sum = tl.full((CFG.BLOCK_M,), 0, CFG.ACC_DTYPE)
+    acc = tl.full((CFG.BLOCK_M, CFG.BLOCK_DV), 0, CFG.ACC_DTYPE)
+    for stage in tl.static_range(first_stage(before is None, CFG), 3):
+        for start in range(bounds[stage], bounds[stage + 1], CFG.BLOCK_N):
+            columns = start + tl.arange(0, CFG.BLOCK_N)
+            in_columns = below(columns, n, stage != 1)
+            if page_table is None:
+                origin, slots = k_origin, columns
             else:
-                page, in_columns = look_up_pages(pages, batch, columns, in_columns, F)
-                place, slots = (page, k_place[1], 0), columns % F.PAGE
-            key = stream_rows(k, k_descriptor, place, start, slots, in_columns, F.BLOCK_D, F)
-            products = pairwise(query, key, F)
-            scores, _ = capped(products, scale, softcap, F)
+                if before is not None and stage != 1:  # The pages behind the window may have been recycled.
+                    in_columns &= columns >= low - before
+                page, in_columns = look_up_pages(page_table, batch, columns, in_columns, CFG)
+                origin, slots = Origin(page, k_origin.head, 0), columns % CFG.PAGE_SIZE
+            key = stream_rows(k, k_descriptor, origin, start, slots, in_columns, CFG.BLOCK_D, CFG)
+            products = dot_transposed(query, key, CFG)
+            scores, _ = scale_and_cap(products, scale, softcap, CFG)
             in_tile = in_rows[:, None] & in_columns[None, :]
-            scores = masked(scores, mask, batch, row_head, rows[:, None], columns[None, :], in_tile)
-            if stretch != 1:
-                scores = banded(scores, rows[:, None] + shift, columns[None, :], n, before, after)
+            scores = apply_mask(scores, mask, batch, row_head, rows[:, None], columns[None, :], in_tile)
+            if stage != 1:
+                scores = apply_window(scores, rows[:, None] + shift, columns[None, :], n, before, after)
 
-            new_top = tl.maximum(top, tl.max(scores, 1))
-            finite_top = tl.where(new_top == -float("inf"), 0, new_top)
-            shrink = tl.exp2(top * unit - finite_top * unit if F.FMA else (top - finite_top) * unit)
-            weight = weights(scores, finite_top[:, None], unit, F)
-            top, mass = new_top, tl.sum(weight, 1) + mass * shrink
+            new_max = tl.maximum(row_max, tl.max(scores, 1))
+            finite_max = tl.where(new_max == -float("inf"), 0, new_max)
+            if CFG.FMA:  # Rounded as the weights' exponents are.
+                rescale = tl.exp2(row_max * to_log2 - finite_max * to_log2)
+            else:
+                rescale = tl.exp2((row_max - finite_max) * to_log2)
+            weights = unnormalized_weights(scores, finite_max[:, None], to_log2, CFG)
+            row_max, row_sum = new_max, tl.sum(weights, 1) + row_sum * rescale
             if dropout is not None:
-                weight *= dropout_gains(dropout, batch * heads + row_head, rows, start, F)
-            rescaled = total * shrink[:, None]
-            value = stream_rows(v, v_descriptor, place, start, slots, in_columns, F.BLOCK_E, F)
-            total = product(weight, value, rescaled, F)
+                weights *= dropout_gains(dropout, batch * heads + row_head, rows, start, CFG)
+            rescaled = acc * rescale[:, None]
+            value = stream_rows(v, v_descriptor, origin, start, slots, in_columns, CFG.BLOCK_DV, CFG)
+            acc = dot(weights, value, rescaled, CFG)
             if trace is not None:
-                softmax = top[:, None] * unit, weight, mass[:, None]
-                note(
-                    trace,
-                    block,
-                    start // F.BLOCK_N,
-                    (query, key, products) + softmax + (value, rescaled, total),
-                )
+                softmax = row_max[:, None] * to_log2, weights, row_sum[:, None]
+                quantities = (query, key, products) + softmax + (value, rescaled, acc)
+                write_trace(trace, block, start // CFG.BLOCK_N, quantities)
 
-    out_place = batch * pieces + part, head, q_first
-    divisor = tl.where(mass == 0, 1, mass)
-    store_rows(out, out_place, rows, in_rows, total * (1 / divisor)[:, None], F)
+    out_origin = Origin(batch * split_count + split, head, q_first)
+    store_rows(out, out_origin, rows, in_rows, acc * (1 / tl.where(row_sum == 0, 1, row_sum))[:, None], CFG)
+    row_max = row_max if CFG.PRESCALED else row_max * scale
+    _store_logsumexp(logsumexp, residual, out_origin, rows, in_rows, row_max, row_sum, empty_logsumexp)
+
+
+@triton.jit
+def _store_logsumexp(logsumexp, residual, origin, rows, valid, row_max, row_sum, empty_logsumexp):
     if logsumexp is not None:
-        logarithm = (top if F.SCALED else top * scale) + tl.log(divisor)
-        tl.store(row_pointers(logsumexp, out_place, rows), tl.where(mass == 0, unseen, logarithm), in_rows)
+        is_empty = row_sum == 0
+        log_sum = tl.log(tl.where(is_empty, 1, row_sum))
+        rounded = row_max + log_sum
+        pointers = row_pointers(Operand(*logsumexp), origin, rows)
+        tl.store(pointers, tl.where(is_empty, empty_logsumexp, rounded), valid)
+        if residual is not None:
+            pointers = row_pointers(Operand(*residual), origin, rows)
+            tl.store(pointers, tl.where(is_empty, 0, (row_max - rounded) + log_sum), valid)
 
 
 @triton.jit
-def _part_of(bounds, part, parts, BLOCK: tl.constexpr):
-    span = tl.cdiv(bounds[3] - bounds[0], parts * BLOCK) * BLOCK
-    low = bounds[0] + part * span
-    return [tl.minimum(tl.maximum(bound, low), low + span) for bound in bounds]
+def _bounds_of_split(bounds, split, splits, BLOCK: tl.constexpr):
+    begin, _, _, end = bounds
+    length = tl.cdiv(end - begin, splits * BLOCK) * BLOCK
+    low = begin + split * length
+    return [tl.minimum(tl.maximum(bound, low), low + length) for bound in bounds]
 
 
 @triton.jit
-def merge(
-    out, logsumexp, unseen, part_outs, part_sums, heads, m, parts,
-    PARTS: tl.constexpr, BLOCK_E: tl.constexpr, INDEX: tl.constexpr,
+def merge_splits(
+    out, logsumexp, residual, empty_logsumexp, split_outs, split_logsumexps, split_residuals, heads, m,
+    splits, MAX_SPLITS: tl.constexpr, BLOCK_DV: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """One row's output is the mean of its parts', weighted by their sums of weights."""
+    """One row's output is the mean of its splits', weighted by their sums of weights."""
+    out = Operand(*out)
     batch, head, row = unravel(tl.program_id(0).to(INDEX), (1, heads, m))
-    part, columns = tl.arange(0, PARTS), tl.arange(0, BLOCK_E)
-    places = batch * parts + part, head, 0
-    logarithms = tl.load(row_pointers(part_sums, places, row), part < parts, -float("inf"))
-    top = tl.max(logarithms)
-    share = tl.exp(logarithms - tl.where(top == -float("inf"), 0, top))
-    mass = tl.sum(share)
-    is_held = (part < parts)[:, None] & (columns < out[5])[None, :]
-    outs = tl.load(row_pointers(part_outs, places, row)[:, None] + columns[None, :], is_held, 0)
-    mean = tl.sum(outs * share[:, None], 0) / tl.where(mass == 0, 1, mass)
-    pointers = row_pointers(out, (batch, head, 0), row) + columns * out[4]
-    tl.store(pointers, mean.to(out[0].dtype.element_ty), columns < out[5])
-    if logsumexp is not None:
-        tl.store(
-            row_pointers(logsumexp, (batch, head, 0), row), tl.where(mass == 0, unseen, top + tl.log(mass))
-        )
+    split, columns = tl.arange(0, MAX_SPLITS), tl.arange(0, BLOCK_DV)
+    origins, in_splits, in_columns = (
+        Origin(batch * splits + split, head, 0),
+        split < splits,
+        columns < out.columns,
+    )
+    logarithms = tl.load(row_pointers(Operand(*split_logsumexps), origins, row), in_splits, -float("inf"))
+    residuals = tl.load(row_pointers(Operand(*split_residuals), origins, row), in_splits, 0)
+    row_max = tl.max(logarithms)
+    weights = tl.exp((logarithms - tl.where(row_max == -float("inf"), 0, row_max)) + residuals)
+    row_sum = tl.sum(weights)
+
+    pointers = row_pointers(Operand(*split_outs), origins, row)[:, None] + columns[None, :]
+    outs = tl.load(pointers, in_splits[:, None] & in_columns[None, :], 0)
+    mean = tl.sum(outs * weights[:, None], 0) / tl.where(row_sum == 0, 1, row_sum)
+    origin = Origin(batch, head, 0)
+    targets = row_pointers(out, origin, row) + columns * out.column_stride
+    tl.store(targets, mean.to(out.ptr.dtype.element_ty), in_columns)
+    _store_logsumexp(logsumexp, residual, origin, row, None, row_max, row_sum, empty_logsumexp)

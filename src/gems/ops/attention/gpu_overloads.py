@@ -99,7 +99,7 @@ def flash_forward(
     call = _flash(q, k, v, q_starts, k_starts, max_q, max_k, dropout_p, is_causal, **options)
     out = empty_like(q)
     logsumexp = empty(call.q.shape[1:3] if q_starts else call.q.shape[:3], torch.float32)
-    forward(call, _by_head(out, q_starts), logsumexp.expand(call.q.shape[:3]), unseen=math.inf)
+    forward(call, _by_head(out, q_starts), logsumexp.expand(call.q.shape[:3]), empty_logsumexp=math.inf)
     state = [((2,), torch.uint64), ((), torch.uint64)] if _IS_CUDA_BUILD else [((), torch.int64)] * 2
     return out, logsumexp, *(_unset(*each) for each in state), empty((0,), q.dtype)
 
@@ -159,7 +159,7 @@ def _flash(
     )
     return Attention(
         q, k, v, scale, before=before, after=0 if is_causal else after, align_end=True, q_starts=q_starts,
-        k_starts=k_starts, longest=(max_q, max_k) if q_starts else None, k_lengths=seqused_k,
+        k_starts=k_starts, max_lengths=(max_q, max_k) if q_starts else None, k_lengths=seqused_k,
     )  # fmt: skip
 
 

@@ -6,41 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton.language as tl
 from triton import next_power_of_2
 
-from ...meta.array import Array, Strides
+from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, TRITON_TYPES, opmath
 from ...meta.shapes import strides_in_order
 from ...plan.builder import empty
-from ...plan.launch import tiles
 from ...templates.copying import contiguous, fill
+from .arguments import Dropout, Sequences, operand
+from .config import AttentionConfig, AttentionTiles
 
 LARGEST_HEAD = 256
-
-
-@dataclass(frozen=True)
-class Form:
-    """All that a kernel is compiled for. The first group of fields comes from a tile table."""
-
-    BLOCK_M: int  # Queries.
-    BLOCK_N: int  # Keys.
-    GROUP: int  # So many heads run side by side, and share the cache.
-    PEEL: bool  # Blocks that need no mask get a loop of their own.
-    PRECISION: str
-    FMA: bool  # Scale and shift a score in one step, which overflows for scores past 2^28.
-    POLYNOMIAL: bool  # Use a short formula for the exponential.
-    DESCRIPTORS: bool  # Stream tiles through tensor descriptors.
-    OPERAND: tl.dtype  # Of matrix products.
-
-    TOTAL: tl.dtype
-    BLOCK_D: int  # The head size of queries and keys, rounded up.
-    BLOCK_E: int  # That of values.
-    PADDED: bool  # One of them was.
-    SCALED: bool  # Scores are scaled at once, not inside the exponential.
-    ALIGN_END: bool
-    PAGE: int
 
 
 @dataclass(frozen=True)
@@ -65,8 +42,8 @@ class Attention:
     # Packed sequences: each batch entry is the whole array (see `packed`), of which these give its rows.
     q_starts: Array | None = None
     k_starts: Array | None = None
-    longest: tuple[int, int] | None = None
-    k_lengths: Array | None = None
+    max_lengths: tuple[int, int] | None = None  # Of the packed queries and keys.
+    k_lengths: Array | None = None  # How many of its keys each batch entry uses.
     pages: Array | None = None  # For each batch entry, the entries of `k` and `v` that hold its keys.
 
     def __post_init__(self) -> None:
@@ -103,80 +80,81 @@ class Attention:
 
     @property
     def group(self) -> int:
+        """How many query heads share a key head."""
         return self.q.shape[1] // self.k.shape[1]
 
     @property
     def lengths(self) -> tuple[int, int]:
         """The most queries and keys that a batch entry has."""
-        return self.longest or (self.q.shape[2], self.k.shape[2] * (self.pages.shape[1] if self.pages else 1))
+        pages_each = self.pages.shape[1] if self.pages else 1
+        return self.max_lengths or (self.q.shape[2], self.k.shape[2] * pages_each)
 
     @property
-    def total(self) -> torch.dtype:
+    def is_packed(self) -> bool:
+        return self.max_lengths is not None
+
+    @property
+    def acc_dtype(self) -> torch.dtype:
         return opmath(self.q.dtype)
 
     @property
-    def factor(self) -> float:
+    def softmax_scale(self) -> float:
         return 1 / math.sqrt(self.q.shape[3]) if self.scale is None else float(self.scale)
 
-    def clear_unowned(self, *results: Array | None) -> None:
-        """Packed sequences may leave rows to no sequence. Those get zeros."""
-        for result in filter(None, results if self.longest else ()):
+    def zero_unused_rows(self, *results: Array | None) -> None:
+        """Packed sequences may leave rows that belong to no sequence, and that no program writes."""
+        for result in filter(None, results if self.is_packed else ()):
             fill(result.select(0), 0)
 
     def arguments(self) -> dict[str, Any]:
         """Those that every kernel takes."""
         (batch, heads, q_rows, _), (m, n) = self.q.shape, self.lengths
-        gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        keep_scale = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
         return {
             "q": operand(self.q), "k": operand(self.k), "v": operand(self.v),
             "mask": self.mask and operand(self.mask.expand((batch, heads, m, n))),
             "batches": batch, "heads": heads, "group": self.group,
-            "queries": (m, q_rows, _vector(self.q_starts), None),
-            "keys": (n, self.k.shape[2], _vector(self.k_starts), _vector(self.k_lengths)),
+            "queries": Sequences(m, q_rows, _vector(self.q_starts), None),
+            "keys": Sequences(n, self.k.shape[2], _vector(self.k_starts), _vector(self.k_lengths)),
             "before": None if self.before is None else min(self.before, m + n),
             "after": None if self.after is None else min(self.after, m + n),
-            "scale": self.factor, "softcap": self.softcap and float(self.softcap),
-            "dropout": (self.seed, float(self.dropout), gain) if self.dropout else None,
+            "scale": self.softmax_scale, "softcap": self.softcap and float(self.softcap),
+            "dropout": Dropout(self.seed, float(self.dropout), keep_scale) if self.dropout else None,
+            "enable_reflect_ftz": True,  # Subnormal weights would triple the cost of exp2.
         }  # fmt: skip
 
-    def configure(self, table: str, rows: int, streamed: tuple[Array, ...]) -> tuple[Form, dict[str, Any]]:
-        """The form, and the rest of the table's row. `streamed` are the arrays that the inner loop loads."""
-        sizes = self.q.shape[3], self.v.shape[3]
-        widths = [max(16, next_power_of_2(size)) for size in sizes]
+    def configure(
+        self, table: str, rows: int, streamed: tuple[Array, ...]
+    ) -> tuple[AttentionConfig, AttentionTiles]:
+        """`streamed` are the arrays that the kernel's inner loop loads."""
+        head_sizes = self.q.shape[3], self.v.shape[3]
+        block_d, block_dv = (max(16, next_power_of_2(size)) for size in head_sizes)
         itemsize = self.q.dtype.itemsize
-        row = tiles(
-            table, m=rows, n=self.lengths[1], itemsize=itemsize, row_bytes=max(widths) * itemsize,
+        tiles = AttentionTiles.look_up(
+            table, m=rows, n=self.lengths[1], itemsize=itemsize, row_bytes=max(block_d, block_dv) * itemsize,
             plain=int(not (self.mask or self.dropout or self.softcap)),
         )  # fmt: skip
-        may_describe = not (self.pages or self.longest) and all(map(_suits_descriptor, streamed))
-        is_scaled = bool(self.mask or self.softcap or not 0 < self.factor < math.inf)
-        form = Form(
-            BLOCK_M=row.pop("BLOCK_M"),
-            BLOCK_N=row.pop("BLOCK_N"),
-            GROUP=row.pop("GROUP", 1),
-            PEEL=row.pop("PEEL", True),
-            PRECISION=row.pop("PRECISION", "ieee"),
-            FMA=row.pop("FMA", False) and not is_scaled,
-            POLYNOMIAL=row.pop("POLYNOMIAL", False) and self.total == torch.float32,
-            DESCRIPTORS=row.pop("DESCRIPTORS", False) and may_describe,
-            OPERAND=TRITON_TYPES[self.total if row.pop("widen", False) else self.q.dtype],
-            TOTAL=TRITON_TYPES[self.total],
-            BLOCK_D=widths[0],
-            BLOCK_E=widths[1],
-            PADDED=tuple(widths) != sizes,
-            SCALED=is_scaled,
+        suits_tma = not (self.pages or self.is_packed) and all(map(_suits_descriptor, streamed))
+        is_prescaled = bool(self.mask or self.softcap or not 0 < self.softmax_scale < math.inf)
+        config = AttentionConfig(
+            BLOCK_M=tiles.BLOCK_M,
+            BLOCK_N=tiles.BLOCK_N,
+            BLOCK_D=block_d,
+            BLOCK_DV=block_dv,
+            HEAD_IS_PADDED=(block_d, block_dv) != head_sizes,
+            GROUP=tiles.GROUP,
+            PEEL=tiles.PEEL,
+            USE_TMA=tiles.DESCRIPTORS and suits_tma,
+            DOT_DTYPE=TRITON_TYPES[self.acc_dtype if tiles.widen else self.q.dtype],
+            ACC_DTYPE=TRITON_TYPES[self.acc_dtype],
+            PRECISION=tiles.PRECISION,
+            PRESCALED=is_prescaled,
+            FMA=tiles.FMA and not is_prescaled,
+            POLYNOMIAL=tiles.POLYNOMIAL and self.acc_dtype == torch.float32,
             ALIGN_END=self.align_end,
-            PAGE=self.k.shape[2] if self.pages else 0,
+            PAGE_SIZE=self.k.shape[2] if self.pages else 0,
         )
-        return form, row | {"enable_reflect_ftz": True}  # Subnormal weights would triple the cost of exp2.
-
-
-def operand(array: Array) -> tuple[Any, ...]:
-    """How a kernel takes an array: its address, its strides and its last size.
-
-    The tuple is flat because Triton 3.6 loses the types of a nested one that is passed on.
-    """
-    return Strides((array, *array.strides, array.shape[-1]))  # type: ignore[arg-type]
+        return config, tiles
 
 
 def packed(array: Array, starts: Array) -> Array:

@@ -8,44 +8,46 @@ import triton.language as tl
 
 from ...language import libdevice
 from ...language.polynomials import short_exp2
+from .arguments import Dropout, Operand
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
-def product(a, b, total, F: tl.constexpr):
-    """`total + a @ b`. A single row needs no `dot`, which would first copy `b`."""
+def dot(a, b, acc, CFG: tl.constexpr):
+    """`acc + a @ b`. A single row needs no `tl.dot`, which would first copy `b`."""
     if a.shape[0] == 1:
-        return total + tl.sum(tl.trans(a) * b, 0)[None, :]
+        return acc + tl.sum(tl.trans(a) * b, 0)[None, :]
     else:
-        return tl.dot(a.to(F.OPERAND), b, total, input_precision=F.PRECISION, out_dtype=F.TOTAL)
+        return tl.dot(a.to(CFG.DOT_DTYPE), b, acc, input_precision=CFG.PRECISION, out_dtype=CFG.ACC_DTYPE)
 
 
 @triton.jit
-def pairwise(a, b, F: tl.constexpr):
-    """Each row of `a` times each row of `b`."""
+def dot_transposed(a, b, CFG: tl.constexpr):
+    """`a @ b.T`."""
     if a.shape[0] == 1:
-        return tl.sum(a.to(F.TOTAL) * b, 1)[None, :]
+        return tl.sum(a.to(CFG.ACC_DTYPE) * b, 1)[None, :]
     else:
-        return product(a, tl.trans(b), None, F)
+        return dot(a, tl.trans(b), None, CFG)
 
 
 @triton.jit
-def capped(products, scale, softcap, F: tl.constexpr):
-    """Scores before masks, and their slope against the scaled products."""
+def scale_and_cap(products, scale, softcap, CFG: tl.constexpr):
+    """The scores before masking, and the derivative of the soft cap."""
     if softcap is not None:
-        bent = libdevice.tanh(products * (scale / softcap))
-        return bent * softcap, 1 - bent * bent
+        tanh = libdevice.tanh(products * (scale / softcap))
+        return tanh * softcap, 1 - tanh * tanh
     else:
-        return products * scale if F.SCALED else products, 1.0
+        return products * scale if CFG.PRESCALED else products, 1.0
 
 
 @triton.jit
-def masked(scores, mask, batch, head, rows, columns, valid):
+def apply_mask(scores, mask, batch, head, rows, columns, valid):
     if mask is not None:
-        at = batch * mask[1] + head * mask[2] + rows * mask[3] + columns * mask[4]
-        entries = tl.load(mask[0] + at, valid, 0)
-        if mask[0].dtype.element_ty.is_floating():
+        mask = Operand(*mask)
+        offsets = batch * mask.batch_stride + head * mask.head_stride + rows * mask.row_stride
+        entries = tl.load(mask.ptr + (offsets + columns * mask.column_stride), valid, 0)
+        if mask.ptr.dtype.element_ty.is_floating():
             scores += entries.to(scores.dtype)
         else:
             scores = tl.where(entries != 0, scores, -float("inf"))
@@ -53,8 +55,8 @@ def masked(scores, mask, batch, head, rows, columns, valid):
 
 
 @triton.jit
-def banded(scores, positions, columns, n, before, after):
-    """Hides the keys past the end, and those too far from a query's position."""
+def apply_window(scores, positions, columns, n, before, after):
+    """Hides the keys from `n` on, and those too far from a query's position."""
     is_seen = columns < (n if after is None else tl.minimum(positions + after + 1, n))
     if before is not None:
         is_seen = is_seen & (columns >= positions - before)
@@ -62,34 +64,43 @@ def banded(scores, positions, columns, n, before, after):
 
 
 @triton.jit
-def _exp2(x, F: tl.constexpr):
-    return short_exp2(x) if F.POLYNOMIAL else tl.exp2(x)
+def _exp2(x, CFG: tl.constexpr):
+    return short_exp2(x) if CFG.POLYNOMIAL else tl.exp2(x)
 
 
 @triton.jit
-def weights(scores, top, unit, F: tl.constexpr):
-    """exp2((scores - top) * unit). Subtracting first keeps a mask of the least finite number finite."""
-    return _exp2(tl.fma(scores, unit, -(top * unit)) if F.FMA else (scores - top) * unit, F)
-
-
-@triton.jit
-def probabilities(scores, logsumexp, scale, F: tl.constexpr):
-    if F.FMA:
-        return _exp2(tl.fma(scores, scale * LOG2_E, logsumexp * -LOG2_E), F)
+def unnormalized_weights(scores, row_max, to_log2, CFG: tl.constexpr):
+    """exp2((scores - row_max) * to_log2). Subtracting first keeps a mask of `finfo.min` from overflowing."""
+    if CFG.FMA:
+        return _exp2(tl.fma(scores, to_log2, -(row_max * to_log2)), CFG)
     else:
-        return _exp2(((scores if F.SCALED else scores * scale) - logsumexp) * LOG2_E, F)
+        return _exp2((scores - row_max) * to_log2, CFG)
 
 
 @triton.jit
-def dropout_gains(dropout, matrix, rows, start, F: tl.constexpr):
-    """0 or 1 / (1 - p), for `rows` by the keys from `start`. `dropout` is (seed's address, p, that gain).
+def probabilities(scores, logsumexp, residual, scale, CFG: tl.constexpr):
+    """`residual` is None, or what rounding took from `logsumexp`."""
+    if CFG.FMA:
+        tl.static_assert(residual is None)
+        return _exp2(tl.fma(scores, scale * LOG2_E, logsumexp * -LOG2_E), CFG)
+    else:
+        logarithms = (scores if CFG.PRESCALED else scores * scale) - logsumexp
+        if residual is not None:
+            logarithms -= residual
+        return _exp2(logarithms * LOG2_E, CFG)
+
+
+@triton.jit
+def dropout_gains(dropout, matrix, rows, start, CFG: tl.constexpr):
+    """0 or 1 / (1 - p), for `rows` by the keys from `start`.
 
     One Philox counter serves four neighbouring keys, so the pattern does not depend on the tiles.
     """
-    quads = (start // 4 + tl.arange(0, F.BLOCK_N // 4)).to(tl.uint32)[None, :]
-    zero = tl.full((F.BLOCK_M, F.BLOCK_N // 4), 0, tl.uint32)
-    counter = zero + quads, zero + rows.to(tl.uint32)[:, None], zero + matrix.to(tl.uint32)
-    a, b, c, d = tl.philox(tl.load(dropout[0]), counter[0], counter[1], counter[2], zero)
+    dropout = Dropout(*dropout)
+    quads = (start // 4 + tl.arange(0, CFG.BLOCK_N // 4)).to(tl.uint32)[None, :]
+    zero = tl.full((CFG.BLOCK_M, CFG.BLOCK_N // 4), 0, tl.uint32)
+    counter = zero + quads, zero + rows.to(tl.uint32)[:, None], zero + matrix.to(tl.uint32), zero
+    a, b, c, d = tl.philox(tl.load(dropout.seed_ptr), *counter)
     bits = tl.interleave(tl.interleave(a, c), tl.interleave(b, d))
-    is_kept = (bits >> 8).to(tl.int32) >= (dropout[1] * 16777216).to(tl.int32)
-    return tl.where(is_kept, dropout[2], 0)
+    is_kept = (bits >> 8).to(tl.int32) >= (dropout.probability * 2**24).to(tl.int32)
+    return tl.where(is_kept, dropout.keep_scale, 0)

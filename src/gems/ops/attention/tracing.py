@@ -7,11 +7,11 @@ import triton.language as tl
 
 from ...meta.array import Array
 
-QUANTITIES = ("Q", "K", "S", "M", "P", "L", "V", "O rescaled", "O")  # In the order in which they are noted.
+QUANTITIES = ("Q", "K", "S", "M", "P", "L", "V", "O rescaled", "O")  # In the order in which they are written.
 
 
 class Trace(NamedTuple):
-    """For one head. `values` is (query block, key block, quantity, row, column)."""
+    """For one head. `values` is (query block, key block, quantity, row, column), and contiguous."""
 
     values: Array
     block_m: int
@@ -19,10 +19,11 @@ class Trace(NamedTuple):
 
 
 @triton.jit
-def note(trace, query_block, key_block, tiles):
-    corner = trace[0] + query_block * trace[1] + key_block * trace[2]
-    for slot in tl.static_range(len(tiles)):
-        _write(corner + slot * trace[3], trace[4], tiles[slot])
+def write_trace(trace, query_block, key_block, tiles):
+    ptr, query_block_stride, key_block_stride, quantity_stride, row_stride, _ = trace
+    ptr += query_block * query_block_stride + key_block * key_block_stride
+    for quantity in tl.static_range(len(tiles)):
+        _write(ptr + quantity * quantity_stride, row_stride, tiles[quantity])
 
 
 @triton.jit
