@@ -14,10 +14,37 @@ from .cuda_differences import CUDA_DIFFERENCES, is_fatal_to_stock_cuda
 from .difference import CHEBYSHEV, Difference
 
 
-def _infinite_mean_as_nan(outcome):
-    mean = outcome.result[1]
-    mean.masked_fill_(mean.isinf(), torch.nan)
+def _with_true_infinite_means(outcome):
+    """Only where the mean is NaN, and the row's sum is infinite."""
+    mean, arguments = outcome.result[1], outcome.call.kwargs
+    true = arguments["self"].detach().double().mean(arguments.get("dim")).view(mean.shape)
+    mean.copy_(torch.where(mean.isnan() & true.isinf(), true, mean))
     return outcome
+
+
+def _saturates_the_softmax(case):
+    return bool((case.call.kwargs["query"].abs() > 4).any())
+
+
+def _beside_the_terms_that_cancel(outcome):
+    """Adds the terms' size to the gradients of queries and keys, so that errors are relative to it."""
+    q, k, v = (outcome.call.kwargs[name].detach() for name in ("query", "key", "value"))
+    scale = abs(outcome.call.kwargs.get("scale") or q.shape[-1] ** -0.5)
+    size = scale * max(q.abs().max(), k.abs().max()) * v.abs().sum(-1).max()
+    field = "result" if "backward" in outcome.call.name else "gradients"
+    values = getattr(outcome, field)
+    return replace(outcome, **{field: (*(each + size for each in values[:2]), *values[2:])})
+
+
+def _in_the_precision_of_the_queries(outcome):
+    """That holds for the logsumexp too. The results that are no floats are the unset random state."""
+
+    def comparable(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.to(outcome.call.kwargs["query"].dtype) if value.is_floating_point() else torch.zeros(())
+
+    return replace(outcome, result=tuple(map(comparable, outcome.result)))
 
 
 def _is_special_fp64(case):
@@ -29,6 +56,10 @@ def _computes_trigamma(case):
     return order == 1 or (order == 0 and case.kind == "gradient")
 
 
+GPU_ATTENTION = """_flash_attention_forward _flash_attention_backward _scaled_dot_product_flash_attention
+_scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention
+_scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention
+_scaled_dot_product_cudnn_attention_backward"""
 BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1"
 
 DIFFERENCES = [
@@ -41,19 +72,33 @@ DIFFERENCES = [
     ),
     Difference(
         "_scaled_dot_product_flash_attention_for_cpu",
-        "OpInfo's scores saturate the softmax, and what is left of a gradient is rounding, on both sides."
-        " test_a_saturated_softmax_is_as_accurate_as_torchs compares the size of the two errors.",
-        {"values": False},
-        lambda case: case.kind == "gradient" and bool((case.call.kwargs["query"].abs() > 4).any()),
+        "OpInfo's scores saturate the softmax. The gradients of queries and keys then cancel, on both sides,"
+        " and are right only relative to their terms. test_a_saturated_softmax_is_as_accurate_as_torchs"
+        " compares the size of the two errors.",
+        {"normalise": _beside_the_terms_that_cancel},
+        lambda case: case.kind == "gradient" and _saturates_the_softmax(case),
     ),
     Difference(
-        """_flash_attention_forward _flash_attention_backward _scaled_dot_product_flash_attention
-        _scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention
-        _scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention
-        _scaled_dot_product_cudnn_attention_backward""",
-        "Stock has no fp64 form to measure both sides by, and returns an uninitialised random state."
-        " tests/ops/test_attention_back_ends.py compares the values with an fp64 formula.",
-        {"values": False},
+        GPU_ATTENTION,
+        "Stock has no fp64 form to measure both sides by, so the bound holds both sides' errors, relative to"
+        " the largest element. Stock also returns an uninitialised random state.",
+        {"normalise": _in_the_precision_of_the_queries, "typical": torch.max, "ulps": 4},
+    ),
+    Difference(
+        GPU_ATTENTION,
+        "In fp32 the rounding of the scores, which the exponential magnifies, is the larger error.",
+        {"ulps": 1024},
+        lambda case: case.call.kwargs["query"].dtype == torch.float32,
+    ),
+    Difference(
+        GPU_ATTENTION,
+        "Gradients cancel in a saturated softmax, as on a CPU.",
+        {
+            "normalise": lambda outcome: _beside_the_terms_that_cancel(
+                _in_the_precision_of_the_queries(outcome)
+            )
+        },
+        _saturates_the_softmax,
     ),
     Difference(
         f"{CHEBYSHEV} special_laguerre_polynomial_l special_legendre_polynomial_p",
@@ -126,8 +171,9 @@ DIFFERENCES = [
     ),
     Difference(
         "var_mean std_mean",
-        "Beside an infinity stock's running mean is NaN, unless that comes last. gems' is always NaN.",
-        {"normalise": _infinite_mean_as_nan},
+        "Beside an infinity stock's running mean is NaN, unless that comes last."
+        " test_the_mean_beside_an_infinity_is_that_infinity holds gems to the true mean.",
+        {"normalise": _with_true_infinite_means},
         lambda case: case.kind == "non-finite",
     ),
     Difference(

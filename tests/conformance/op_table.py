@@ -42,6 +42,7 @@ instead, since torch has it only for Apple GPUs. gems registers it with `force=T
 | `freed storage` | A tensor whose storage was resized to nothing |
 | `tracing` | Sizes that `torch.jit.trace` is recording |
 | `called from a signal handler or a finaliser` | No plan yet, and has interrupted gems while it compiles |
+| `torch has no deterministic kernel` | An op for which torch may raise or warn under `use_deterministic_algorithms`, which is on |
 | `stock is faster` | A size or dtype that the vendor leaves to torch unless `force=True` |
 | `kernel failed to compile` | Hit a bug in gems, which also gives a `KernelWarning` |
 

@@ -1,5 +1,6 @@
 """Pools at sizes that cross tiles, with ties and non-finite values."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -100,6 +101,37 @@ def test_average_pool_at_the_edges(layout, options):
         (ours,) = torch.autograd.grad(pool(x.requires_grad_()), x, cotangent)
     assert calls.handled["avg_pool2d_backward.default"]
     torch.testing.assert_close(ours.cpu(), *torch.autograd.grad(pool(on_host), on_host, cotangent.cpu()))
+
+
+@pytest.mark.parametrize(
+    ("pool", "name"),
+    [
+        (F.max_pool3d, "max_pool3d_with_indices"),
+        (F.avg_pool3d, "avg_pool3d"),
+        (F.adaptive_max_pool3d, "adaptive_max_pool3d"),
+        (F.adaptive_avg_pool3d, "_adaptive_avg_pool3d"),
+        (F.max_pool2d, "max_pool2d_with_indices"),
+        (F.avg_pool2d, "avg_pool2d"),
+        (F.adaptive_max_pool2d, "adaptive_max_pool2d"),
+        (F.adaptive_avg_pool2d, "_adaptive_avg_pool2d"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_channels_last_without_a_batch(pool, name):
+    def channels_last(x):
+        return x.movedim(0, -1).contiguous().movedim(-1, 0)
+
+    def both_passes(x, lay_out_gradient):
+        out = pool(x.requires_grad_(), 2)
+        return out, *torch.autograd.grad(out, x, lay_out_gradient(out.detach()))
+
+    x = make(3, 4, 5, 6) if "3d" in name else make(3, 5, 6)
+    for lay_out, lay_out_gradient in itertools.product([channels_last, torch.Tensor.contiguous], repeat=2):
+        check(
+            partial(both_passes, lay_out_gradient=lay_out_gradient),
+            lay_out(x).clone(),
+            served=both_ways(name),
+        )
 
 
 def test_nan_reaches_only_its_averages():

@@ -29,6 +29,17 @@ def test_variance_beside_a_large_mean(shape, dim):
     check(torch.var_mean, make(*shape) + 1e5, dim, served="var_mean.correction")
 
 
+@pytest.mark.parametrize("shape, dim", SWEEPS[1:3])
+def test_the_mean_beside_an_infinity_is_that_infinity(shape, dim):
+    x = make(*shape)
+    rows = x.movedim(dim, 1)
+    rows[0, 0], rows[0, -1], rows[1, 7] = inf, inf, -inf
+    rows[2:3, 3], rows[2:3, -2] = inf, -inf
+    variance, mean = check(torch.var_mean, x, dim, served="var_mean.correction", rules={"ignored": (1,)})
+    assert variance[:2].isnan().all()
+    torch.testing.assert_close(mean, x.mean(dim), equal_nan=True)
+
+
 def test_dimensions_that_do_not_merge():
     x = make(6, 9, 7, 300)[:, ::2, 1:].permute(2, 0, 3, 1)
     check(torch.mean, x, (0, 3), served="mean.dim")

@@ -12,7 +12,6 @@ import triton.language as tl
 
 from ..language.blocks import apply_formula, offset_of, read_operand, scan_with, store, unravel
 from ..meta.array import Array
-from ..plan.builder import empty
 from ..plan.launch import launch
 from .operands import Operands
 from .reduction import Reduction, as_fields, combined, filled, shape_of, total_along, totals_of_parts
@@ -53,7 +52,10 @@ def _scan(
 
 
 def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any], dim: int) -> None:
-    """Stores the running totals along `dim`. There is an operand and an output for each field."""
+    """Stores the running totals along `dim`. There is an operand and an output for each field.
+
+    An output may be its operand: each tile is read before it is written, and by no other program.
+    """
     shape = shape_of(operands)
     if 0 in shape:
         return
@@ -61,9 +63,8 @@ def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any]
     tiling = ReductionTiling("scan", [*inputs.walked.values(), *outputs], [], [dim])
     starts: list[Array] = []
     if tiling.parts > 1:
-        totals = totals_of_parts(reduction, tiling, inputs)
-        starts = [empty(each.shape, each.dtype) for each in totals]
-        scan(reduction, starts, totals, 0)
+        starts = totals_of_parts(reduction, tiling, inputs)
+        scan(reduction, starts, starts, 0)
     launch(
         _scan, tiling.grid, outputs, tiling.strides[-len(outputs) :],
         *inputs.arguments(tiling.strides[: -len(outputs)]), starts, starts[0].strides if starts else None,

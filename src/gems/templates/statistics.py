@@ -18,9 +18,9 @@ def _moments_around_zero(x, active, count, AXIS: tl.constexpr):
 
 @triton.jit
 def _moments_of_tile(x, active, count, AXIS: tl.constexpr):
-    """One pass, which loses at most a bit while the mean is within a standard deviation of zero.
+    """Sums of x and x * x lose at most a bit while the mean is within a standard deviation of zero.
 
-    Otherwise a second goes round that mean, and makes up for its rounding.
+    Otherwise a second pass sums the deviations from that mean, which also corrects the mean's rounding.
     """
     count = count.to(x.dtype)
     mean, squares = _moments_around_zero(x, active, count, AXIS)
@@ -34,7 +34,7 @@ def _moments_of_tile(x, active, count, AXIS: tl.constexpr):
 
 @triton.jit
 def _merge_moments(count, mean, squares, other_count, other_mean, other_squares):
-    """Chan's formula."""
+    """Chan's formula for the moments of two groups together."""
     total, gap = count + other_count, other_mean - mean
     share = tl.where(count == 0, 1, other_count / total)
     return total, mean + gap * share, squares + other_squares + gap * (count * share) * gap
@@ -46,23 +46,48 @@ def moments(dtype: torch.dtype, finish: JITFunction | None, prepare: JITFunction
 
 
 @triton.jit
-def _exponentials_of_tile(x, active, count, AXIS: tl.constexpr):
-    MOST: tl.constexpr = 1.7976931348623157e308 if x.dtype == tl.float64 else 3.4028234663852886e38
-    most = tl.full((), MOST, x.dtype)
-    peak = tl.minimum(tl.maximum(tl.max(tl.where(active, x, -most), AXIS), -most), most)
-    return peak, tl.sum(tl.where(active, tl.exp(x - tl.expand_dims(peak, AXIS)), 0), AXIS)
+def _moments_and_non_finite_of_tile(x, active, count, AXIS: tl.constexpr):
+    non_finite = tl.where(active & ~(tl.abs(x) < float("inf")), x, 0)
+    return _moments_of_tile(x, active, count, AXIS) + (tl.sum(non_finite, AXIS),)
 
 
 @triton.jit
-def _merge_exponentials(peak, total, other_peak, other_total):
-    highest = tl.maximum(peak, other_peak)
-    return highest, total * tl.exp(peak - highest) + other_total * tl.exp(other_peak - highest)
+def _merge_moments_and_non_finite(
+    count, mean, squares, non_finite, other_count, other_mean, other_squares, other_non_finite
+):
+    count, mean, squares = _merge_moments(count, mean, squares, other_count, other_mean, other_squares)
+    return count, mean, squares, non_finite + other_non_finite
+
+
+def moments_and_non_finite(dtype: torch.dtype, finish: JITFunction) -> Reduction:
+    """`moments`, whose mean is NaN beside an infinity, and the sum of the elements that are not finite."""
+    return Reduction(
+        _merge_moments_and_non_finite,
+        [0] * 4,
+        [dtype] * 4,
+        finish=finish,
+        fold=_moments_and_non_finite_of_tile,
+    )
+
+
+@triton.jit
+def _exponentials_of_tile(x, active, count, AXIS: tl.constexpr):
+    LARGEST: tl.constexpr = 1.7976931348623157e308 if x.dtype == tl.float64 else 3.4028234663852886e38
+    largest = tl.full((), LARGEST, x.dtype)
+    row_max = tl.minimum(tl.maximum(tl.max(tl.where(active, x, -largest), AXIS), -largest), largest)
+    return row_max, tl.sum(tl.where(active, tl.exp(x - tl.expand_dims(row_max, AXIS)), 0), AXIS)
+
+
+@triton.jit
+def _merge_exponentials(row_max, total, other_max, other_total):
+    new_max = tl.maximum(row_max, other_max)
+    return new_max, total * tl.exp(row_max - new_max) + other_total * tl.exp(other_max - new_max)
 
 
 def exponentials(dtype: torch.dtype, finish: JITFunction, prepare: JITFunction | None = None) -> Reduction:
-    """Its fields are the peak and the sum of `exp(x - peak)`.
+    """Its fields are the row's maximum and the sum of `exp(x - maximum)`.
 
-    The peak is kept finite, so the sum is 0 for a row of -inf, and infinite for one that holds inf.
+    The maximum is kept finite, so the sum is 0 for a row of -inf, and infinite for one that holds inf.
     """
     identity = [limits(dtype)[0], 0]
     return Reduction(_merge_exponentials, identity, [dtype] * 2, prepare, finish, _exponentials_of_tile)

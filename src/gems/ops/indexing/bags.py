@@ -17,6 +17,7 @@ from ...meta.shapes import cdiv, fit
 from ...plan.builder import empty, on_cpu
 from ...plan.launch import launch, tiles
 from ...templates.copying import cast, contiguous, full
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise, for_each
 from ...templates.indexed_view import elements_along
 from ...templates.reduction import Reduction, reduce
@@ -150,6 +151,7 @@ def dense_backward(
     require(grad.ndim == 2 and mode in MODES and indices.ndim == 1 and indices.dtype in INDICES)
     require(not scales or (mode, scales.dtype, scales.shape) == (SUM, grad.dtype, indices.shape))
     if mode == MAX:
+        decline_if_deterministic_on_gpu()
         require(winners.shape == grad.shape and sizes.ndim == 1 and sizes.numel >= grad.shape[0])
         out, targets = full([rows, grad.shape[1]], 0, grad.dtype), empty(winners.shape, winners.dtype)
         elementwise(_unless_empty, targets, winners, sizes.narrow(0, 0, grad.shape[0]).unsqueeze(1))

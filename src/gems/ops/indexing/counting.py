@@ -8,8 +8,9 @@ from ...dispatch.registry import call, op
 from ...meta.array import Array, iota
 from ...meta.declining import require
 from ...meta.dtypes import INTEGERS
-from ...plan.builder import empty, guard_setting, on_cpu, read_to_host
+from ...plan.builder import empty, read_to_host
 from ...templates.copying import cast, contiguous, full
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise, for_each
 from ...templates.indexed_view import slices_along
 from ...templates.operands import Pointer
@@ -61,8 +62,8 @@ def bincount(x: Array, weights: Array | None, minlength: int) -> Array:
     require(x.ndim == 1 and minlength >= 0 and (not weights or weights.shape == x.shape))
     if not x.numel:
         return full([minlength], 0, torch.int64)
-    is_deterministic = guard_setting(torch.are_deterministic_algorithms_enabled)
-    require(on_cpu() or not (weights and is_deterministic), "torch has no deterministic kernel")
+    if weights:
+        decline_if_deterministic_on_gpu()
     least, greatest = (read_to_host(each) for each in call("aminmax", x))
     require(least >= 0 and greatest < 2**48)
     dtype = torch.int64 if not weights else torch.float32 if weights.dtype == torch.float32 else torch.float64

@@ -7,10 +7,11 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...meta.shapes import wrap_dim
-from ...plan.builder import empty, guard_setting, on_cpu
+from ...plan.builder import empty, on_cpu
 from ...plan.number import Number
 from ...templates import gathering, scattering
 from ...templates.copying import copy, reshape
+from ...templates.determinism import decline_if_deterministic, decline_if_deterministic_on_gpu
 from ...templates.indexed_view import IndexedView, elements_along, slices_along
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
@@ -42,6 +43,8 @@ def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Ar
 def scatter(x: Array, dim: int, index: Array, source: Array | Number, *, reduce: str | None = None) -> None:
     updates: dict[str | None, scattering.Update] = {None: "set", "add": "sum", "multiply": "prod"}
     require(reduce in updates and (reduce != "multiply" or on_cpu() or x.dtype in FLOATS))
+    if reduce:
+        decline_if_deterministic_on_gpu()
     places = _places(x, dim, index).check()
     scattering.scatter(
         places, _values(source, places) if isinstance(source, Array) else source, updates[reduce]
@@ -52,6 +55,8 @@ def scatter(x: Array, dim: int, index: Array, source: Array | Number, *, reduce:
 def scatter_reduce(
     x: Array, dim: int, index: Array, source: Array, reduction: str = "sum", *, include_self: bool = True
 ) -> None:
+    if reduction == "prod":
+        decline_if_deterministic_on_gpu()
     places = _places(x, dim, index).check()
     reduce_into(places, _values(source, places), reduction, include_self)
 
@@ -67,9 +72,10 @@ def take(x: Array, index: Array) -> Array:
 @updating("put", keeps_strides=True)
 def put(x: Array, index: Array, source: Array, accumulate: bool) -> None:
     require(index.dtype == torch.int64 and (source.dtype, source.numel) == (x.dtype, index.numel))
-    require(
-        not guard_setting(torch.are_deterministic_algorithms_enabled), "torch has no deterministic kernel"
-    )
+    if accumulate:
+        decline_if_deterministic_on_gpu()
+    else:
+        decline_if_deterministic()
     flat = reshape(x, x.numel)
     places = slices_along(flat, 0, index, wraps=True).check()
     scattering.scatter(places, reshape(source, *index.shape), "sum" if accumulate else "set")

@@ -11,6 +11,7 @@ from ...meta.shapes import wrap_dim
 from ...plan.builder import empty
 from ...plan.number import Number, Scalar, item
 from ...templates.copying import empty_like, from_host
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
 from ...templates.indexed_view import IndexedView, slices_along
@@ -71,6 +72,7 @@ def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Number 
 def index_reduce(
     x: Array, dim: int, index: Array, source: Array, reduction: str, *, include_self: bool
 ) -> None:
+    decline_if_deterministic_on_gpu()
     require(source.ndim == x.ndim and reduction != "sum")
     places = _places(x, dim, index).check()
     reduce_into(places, _values(source, places), reduction, include_self)

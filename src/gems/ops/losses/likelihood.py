@@ -16,6 +16,7 @@ from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import with_size
 from ...plan.builder import empty
 from ...templates.copying import contiguous, full
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise, for_each
 from ...templates.operands import As, Pointer
 from ...templates.outputs import laid_out_alike
@@ -101,9 +102,13 @@ def nll_loss(x: Array, *arguments: Any) -> tuple[Array, Array]:
 
 
 @op("nll_loss2d_forward", dtypes=FLOATS)
-def nll_loss2d(x: Array, *arguments: Any) -> tuple[Array, Array]:
+def nll_loss2d(
+    x: Array, target: Array, weight: Array | None, reduction: int, ignored: int
+) -> tuple[Array, Array]:
     require(x.ndim == 4)
-    return _forward(x, *arguments)
+    if reduction != NONE:
+        decline_if_deterministic_on_gpu()
+    return _forward(x, target, weight, reduction, ignored)
 
 
 @op("nll_loss_backward", dtypes=FLOATS)

@@ -16,6 +16,7 @@ from ...meta.shapes import Shape
 from ...plan.builder import empty
 from ...plan.number import Number, Scalar, number
 from ...templates.copying import cast, clone, copy, fill
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
 from ...templates.indexed_view import IndexedView
@@ -97,6 +98,7 @@ def _forward(rank: int, reflects: bool) -> Callable[..., Array]:
 
 def _backward(rank: int, reflects: bool) -> Callable[..., Array]:
     def plan(grad: Array, x: Array, pad: list[int]) -> Array:
+        decline_if_deterministic_on_gpu()
         require(grad.dtype == x.dtype)
         total = fill(image_like(replace(x, dtype=opmath(x.dtype)), x.shape), 0)
         sources = _sources(total, pad, rank, reflects)

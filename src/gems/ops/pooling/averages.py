@@ -9,6 +9,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, HALVES
 from ...plan.builder import on_cpu
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ..resampling.separable import resample
 from ..resampling.taps import Taps, spans
 from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
@@ -53,6 +54,8 @@ def _declare(rank: int) -> None:
 
     @op(f"avg_pool{rank}d_backward", dtypes=FLOATS)
     def avg_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
+        if rank == 3:
+            decline_if_deterministic_on_gpu()
         return _spread(grad, x, _sliding_taps(x, rank, *options))
 
     @op(f"_adaptive_avg_pool{rank}d", dtypes=FLOATS)
@@ -61,6 +64,7 @@ def _declare(rank: int) -> None:
 
     @op(f"_adaptive_avg_pool{rank}d_backward", dtypes=FLOATS)
     def adaptive_avg_pool_backward(grad: Array, x: Array) -> Array:
+        decline_if_deterministic_on_gpu()
         return _spread(grad, x, list(map(_taps, adaptive(x, rank, grad.shape[-rank:]))))
 
 

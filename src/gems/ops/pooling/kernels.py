@@ -102,7 +102,7 @@ def over_pixels(
     """Launches one of these kernels; `turns` are the counts of its loop along each axis."""
     pixels, others = (math.prod(each.shape[-len(axes) :]) for each in (out, source))
     is_planar = out.is_contiguous and source.is_contiguous
-    n = pixels if is_planar else out.shape[1]
+    n = pixels if is_planar else out.shape[-len(axes) - 1]
     m, config = out.numel // n, tiles("max_pool", layout="planar" if is_planar else "channels_last")
     columns = fit(n, config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
     rows = config.pop("BLOCK") // columns

@@ -1,6 +1,7 @@
 """Variances and standard deviations."""
 
 import triton
+import triton.language as tl
 
 from ...dispatch.registry import op
 from ...language import libdevice
@@ -10,7 +11,7 @@ from ...meta.dtypes import FLOATS
 from ...plan.builder import empty
 from ...templates.operands import As
 from ...templates.reduction import precise_type, reduce, reduced_dims, reduced_shape
-from ...templates.statistics import moments
+from ...templates.statistics import moments, moments_and_non_finite
 from .results import Dims, count_of
 
 
@@ -21,8 +22,8 @@ def _spread(count, mean, squares, freedom, TAKES_ROOT):
 
 
 @triton.jit
-def _spread_and_mean(count, mean, squares, freedom, TAKES_ROOT):
-    return _spread(count, mean, squares, freedom, TAKES_ROOT), mean
+def _spread_and_mean(count, mean, squares, non_finite, freedom, TAKES_ROOT):
+    return _spread(count, mean, squares, freedom, TAKES_ROOT), tl.where(non_finite == 0, mean, non_finite)
 
 
 def _measure(
@@ -32,7 +33,7 @@ def _measure(
     freedom = float(count_of(x, dims) - (1 if correction is None else correction))
     require(freedom > 0 and x.numel, "no degrees of freedom")  # torch warns.
     outputs = tuple(empty(reduced_shape(x.shape, dims, keepdim), x.dtype) for _ in range(1 + with_mean))
-    reduction = moments(field, _spread_and_mean if with_mean else _spread)
+    reduction = moments_and_non_finite(field, _spread_and_mean) if with_mean else moments(field, _spread)
     reduce(reduction, outputs, [As(x, field)], dims, [freedom, takes_root])
     return outputs
 

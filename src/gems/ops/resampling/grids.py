@@ -13,6 +13,7 @@ from ...meta.declining import require
 from ...meta.dtypes import FLOATS, opmath
 from ...plan.builder import empty, on_cpu
 from ...templates.copying import cast, contiguous, full
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise
 from ...templates.indexed_view import IndexedView
 from ...templates.operands import Pointer
@@ -145,6 +146,7 @@ def grid_sampler_2d(x: Array, grid: Array, mode: int, padding: int, align_corner
 def grid_sampler_2d_backward(
     grad: Array, x: Array, grid: Array, mode: int, padding: int, align_corners: bool, wanted: list[bool]
 ) -> tuple[Array | None, Array]:
+    decline_if_deterministic_on_gpu()
     indices, weights, *slopes = _tables(x, grid, mode, padding, align_corners, 4)
     require((grad.shape, grad.dtype) == ((*x.shape[:2], *grid.shape[1:3]), x.dtype))
     shape, real = (*x.shape[:2], *indices.shape[2:]), opmath(x.dtype)

@@ -14,6 +14,7 @@ from ...meta.declining import require
 from ...meta.dtypes import FLOATS, HALVES
 from ...meta.layouts import format_strides, suggested_format
 from ...plan.builder import empty, on_cpu
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from . import taps
 from .separable import resample
 from .taps import Resizing, Taps
@@ -27,6 +28,7 @@ class Interpolation:
     make_taps: Callable[[Resizing, bool], Taps]  # Also told whether they are for the gradient.
     gradient_keeps_format: bool = True
     has_halves_on_cpu: bool = True
+    gradient_is_deterministic: bool = False  # In torch, on a GPU.
 
     def forward(self, x: Array, size: list[int], *options: Any) -> Array:
         axes = [
@@ -37,6 +39,8 @@ class Interpolation:
         return resample(empty(shape, x.dtype, format_strides(shape, suggested_format(x))), x, axes)
 
     def backward(self, grad: Array, size: list[int], shape: list[int], *options: Any) -> Array:
+        if not self.gradient_is_deterministic:
+            decline_if_deterministic_on_gpu()
         axes = self._axes(shape, size, options, grad.dtype)
         require(grad.shape == (*shape[:2], *size))
         layout = suggested_format(grad) if self.gradient_keeps_format else torch.contiguous_format
@@ -92,7 +96,8 @@ def _declare(name: str, mode: Interpolation, dtypes: frozenset[torch.dtype] = FL
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     _declare(f"upsample_{_linear}{_rank}d", Interpolation(_rank, _symmetric(taps.linear)))
     for _name, _shift in (("upsample_nearest", 0), ("_upsample_nearest_exact", 0.5)):
-        _mode = Interpolation(_rank, partial(_nearest_taps, rank=_rank, shift=_shift), _rank == 2)
+        _taps = partial(_nearest_taps, rank=_rank, shift=_shift)
+        _mode = Interpolation(_rank, _taps, gradient_keeps_format=_rank == 2, gradient_is_deterministic=True)
         _declare(f"{_name}{_rank}d", _mode, FLOATS | {torch.uint8})
 _declare("upsample_bicubic2d", Interpolation(2, _symmetric(taps.cubic), False))
 _declare("_upsample_bilinear2d_aa", _antialiased(taps.triangle, 1, True))

@@ -15,7 +15,7 @@ from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...meta.shapes import wrap_dim
 from ...plan.builder import empty
-from ...templates.copying import copy
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.operands import As
 from ...templates.reduction import Reduction, precise_type
 from ...templates.scan import scan
@@ -23,33 +23,39 @@ from ..reductions.extremes import winner
 from ..reductions.sums import summed_type
 
 
-def _accumulate(combine: JITFunction, identity: int, x: Array, dim: int, dtype: torch.dtype) -> Array:
-    require(dtype != torch.bool)
-    out = empty(x.shape, dtype)
-    scan(Reduction(combine, [identity], [precise_type(dtype)]), [out], [As(x, dtype)], wrap_dim(dim, x.ndim))
+def _accumulate(combine: JITFunction, identity: int, out: Array, x: Array, dim: int) -> Array:
+    require(out.dtype != torch.bool)
+    reduction = Reduction(combine, [identity], [precise_type(out.dtype)])
+    scan(reduction, [out], [As(x, out.dtype)], wrap_dim(dim, x.ndim))
     return out
+
+
+def _sum_into(out: Array, x: Array, dim: int) -> Array:
+    if out.dtype in FLOATS:
+        decline_if_deterministic_on_gpu()
+    return _accumulate(plus, 0, out, x, dim)
 
 
 @op("cumsum")
 def cumsum(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Array:
-    return _accumulate(plus, 0, x, dim, summed_type(x, dtype))
+    return _sum_into(empty(x.shape, summed_type(x, dtype)), x, dim)
 
 
 @op("cumprod")
 def cumprod(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Array:
-    return _accumulate(times, 1, x, dim, summed_type(x, dtype))
+    return _accumulate(times, 1, empty(x.shape, summed_type(x, dtype)), x, dim)
 
 
 @op("cumsum_")
 def cumsum_(x: Array, dim: int, *, dtype: torch.dtype | None) -> Array:
     require(dtype in (None, x.dtype))
-    return copy(x, cumsum(x, dim, dtype=x.dtype))
+    return _sum_into(x, x, dim)
 
 
 @op("cumprod_")
 def cumprod_(x: Array, dim: int, *, dtype: torch.dtype | None) -> Array:
     require(dtype in (None, x.dtype))
-    return copy(x, cumprod(x, dim, dtype=x.dtype))
+    return _accumulate(times, 1, x, x, dim)
 
 
 @triton.jit
