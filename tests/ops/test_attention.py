@@ -14,6 +14,7 @@ from gems.backends import tiles
 from gems.backends.selection import selected_backend
 from gems.dispatch.catalogue import operators_of
 from gems.dispatch.entry import forget_plans
+from gems.interop.torch_internals import BATCHES_3D_ATTENTION
 
 from ..attention_reference import assert_near, assert_near_with_gradients, normal, qkv, reference
 from ..support import DEVICE, check, check_raises, make
@@ -147,7 +148,8 @@ def test_shapes_for_which_torch_builds_the_score_matrix(shapes):
         out = sdpa(*inputs, is_causal=True)
     assert out.stride() == expected.stride()
     assert_near_with_gradients(out, expected, inputs)
-    assert calls.handled["gems.attention"] == 1
+    is_fused_by_torch = out.ndim == 3 and BATCHES_3D_ATTENTION
+    assert calls.handled.total() == 1 and calls.handled["gems.attention"] == (not is_fused_by_torch)
 
 
 def laid_out(shape, layout, dtype=torch.float32):
@@ -181,7 +183,7 @@ def layouts_of_both_passes(inputs, **options):
         ((), (), "contiguous", True),
         ((), (), "transposed", False),
         ((3,), (), "contiguous", False),
-        ((3,), (1,), "transposed", False),
+        ((3,), (1,), "transposed", BATCHES_3D_ATTENTION),
     ],
 )
 def test_layouts_and_views_are_torchs_with_dropout(q_leading, k_leading, layout, is_served):
@@ -255,7 +257,10 @@ def test_a_learned_mask_odd_strides_and_a_second_derivative():
 
 
 def test_a_dual_gradient_keeps_its_tangent():
-    q, grads = normal(2, 5, 8, dtype=torch.float64), normal(2, 2, 5, 8, dtype=torch.float64).detach()
+    q, grads = (
+        normal(1, 1, 2, 5, 8, dtype=torch.float64),
+        normal(2, 1, 1, 2, 5, 8, dtype=torch.float64).detach(),
+    )
 
     def dual_gradient():
         out = sdpa(q, q, q)
@@ -280,7 +285,7 @@ def test_dropout_has_gems_backward_even_after_gems_is_disabled():
 
 
 def test_the_result_may_change_in_place_where_torch_builds_the_scores():
-    inputs = [normal(1, 130, 40) for _ in range(3)]
+    inputs = [normal(1, 1, 1, 130, 40) for _ in range(3)]
     with gems_attention() as calls:
         out = sdpa(*inputs).mul_(2)
     assert calls.handled["gems.attention"] == 1
@@ -288,7 +293,7 @@ def test_the_result_may_change_in_place_where_torch_builds_the_scores():
 
 
 def test_training_with_a_mask_that_was_made_in_inference_mode():
-    inputs = [normal(2, 130, 40) for _ in range(3)]
+    inputs = [normal(1, 1, 2, 130, 40) for _ in range(3)]
     with torch.inference_mode():
         mask = torch.ones(130, 130, dtype=torch.bool, device=DEVICE).tril()
     with gems_attention() as calls:
@@ -300,7 +305,7 @@ def test_training_with_a_mask_that_was_made_in_inference_mode():
 
 
 def test_autocast_applies():
-    inputs = [normal(2, 130, 40) for _ in range(3)]
+    inputs = [normal(1, 1, 2, 130, 40) for _ in range(3)]
     with gems_attention() as calls, torch.autocast(DEVICE.type, torch.bfloat16):
         out = sdpa(*inputs)
     assert out.dtype == torch.bfloat16 and calls.handled["gems.attention"] == 1
@@ -308,7 +313,7 @@ def test_autocast_applies():
 
 
 def test_transforms_and_an_explicit_choice_of_math_stay_with_torch():
-    q, k, v = (normal(3, 40, 64) for _ in range(3))
+    q, k, v = (normal(1, 1, 3, 40, 64) for _ in range(3))
 
     def tangent():
         return torch.func.jvp(lambda q: sdpa(q, k, v), (q,), (k,))[1]

@@ -4,6 +4,8 @@ That is where torch would build the score matrix, and with dropout. The composit
 without the dispatcher, so overriding `_fused_sdp_choice` would change nothing.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
@@ -25,6 +27,8 @@ def scaled_dot_product_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
 ) -> Tensor | None:  # fmt: skip
+    if torch_internals.BATCHES_3D_ATTENTION and q.ndim == k.ndim == v.ndim == 3:
+        return _as_a_batch_of_one(q, k, v, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
     try:
         choice = torch_internals.attention_backend(q, k, v, mask, dropout, is_causal, enable_gqa=enable_gqa)
     except (RuntimeError, IndexError):
@@ -32,7 +36,7 @@ def scaled_dot_product_attention(
     if choice != _MATH and not dropout:
         return None
     is_math_asked_for = choice == _MATH and not torch.backends.cuda.flash_sdp_enabled()
-    if is_math_asked_for or torch_internals.is_transforming() or not 0 <= dropout <= 1:
+    if is_math_asked_for or not 0 <= dropout <= 1:
         return None
     if not _are_plain(q, k, v, mask) or (is_causal and mask is not None):
         return None
@@ -59,6 +63,16 @@ def scaled_dot_product_attention(
         return sdpa_layouts.math_result(out.view(shape))
     out = sdpa_layouts.fused_result(SDPBackend(choice), out, q)
     return out if out.shape == shape else out.view(shape)
+
+
+def _as_a_batch_of_one(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any, **named: Any
+) -> Tensor | None:
+    if not _are_plain(q, k, v, mask) or (mask is not None and mask.ndim > 3):
+        return None
+    mask = mask[None] if mask is not None and mask.ndim == 3 else mask
+    out = scaled_dot_product_attention(q[None], k[None], v[None], mask, *options, **named)
+    return None if out is None else out.squeeze(0)
 
 
 def _are_plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:

@@ -24,6 +24,8 @@ _guards, _frames = _C._dynamo.guards, _C._dynamo.eval_frame
 reinterpret: Callable[..., torch.Tensor] = _guards._reinterpret_tensor
 # Takes the arguments of `scaled_dot_product_attention`, and returns the value of an `SDPBackend`.
 attention_backend: Callable[..., int] = torch._fused_sdp_choice
+# Whether that op gives three-dimensional inputs a batch of one, and so picks a back end as for four.
+BATCHES_3D_ATTENTION = torch.__version__ >= "2.14.0.dev0"
 HAS_NAMED_TENSORS = hasattr(torch.Tensor, "has_names")
 # cuBLAS and cuDNN read this once, and it outweighs torch's flags.
 IS_TF32_SWITCHED_OFF = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
