@@ -5,7 +5,9 @@ from math import inf, nan
 import pytest
 import torch
 
-from tests.support import check, make, tensor
+import gems
+from tests.memory import peak_bytes
+from tests.support import check, check_raises, make, tensor
 
 # A shape and the dimension to scan: along rows and across them, in one part and in several.
 SWEEPS = [((20, 5000), 1), ((2, 150_001), 1), ((50, 1100), 0), ((20_001, 20), 0)]
@@ -30,6 +32,19 @@ def test_counting_a_long_mask():
 
 def test_in_place_on_a_view():
     check(torch.Tensor.cumsum_, make(20, 5000)[:, 1:], 1, served="cumsum_.default")
+
+
+@pytest.mark.parametrize("name", ["cumsum_", "cumprod_"])
+@pytest.mark.parametrize("shape, dim", SWEEPS)
+def test_in_place_needs_no_copy(name, shape, dim):
+    function, x = getattr(torch.Tensor, name), make(*shape, low=-1, high=1).sign()
+    check(function, x, dim, served=f"{name}.default")
+    with gems.use_gems(force=True):
+        assert peak_bytes(function, x, dim) < x.nbytes // 20
+
+
+def test_in_place_on_elements_that_share_memory():
+    check_raises(lambda x: x.expand(4, 300).cumsum_(1), make(300))
 
 
 def test_carried_zero_keeps_its_sign():

@@ -3,6 +3,10 @@ import math
 import pytest
 import torch
 
+import gems
+from gems.backends import tiles
+from gems.dispatch.entry import forget_plans
+from tests.memory import peak_bytes
 from tests.support import DEVICE, DTYPES, check, check_raises, make, tensor
 
 NAN, INF = math.nan, math.inf
@@ -35,6 +39,22 @@ def awkward(*shape, dtype):
         special += [-1, 2**31, 2**31 - 1, -(2**31), 2**32] if dtype == torch.int64 else []
         plain = make(*shape, dtype=dtype, low=info.min, high=info.max)
     return torch.where(make(*shape) > 5, tensor(special, dtype)[make.index(len(special), *shape)], plain)
+
+
+@pytest.fixture
+def scratch_is_scarce(monkeypatch):
+    """Small inputs are then treated as large ones are. One thread, since each has a few histograms."""
+
+    def without_allowance(backend, table, facts, row):
+        return {"bytes": 0} if table == "sort_scratch" else row
+
+    monkeypatch.setattr(tiles, "adjusters", [without_allowance])
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    forget_plans()
+    yield
+    torch.set_num_threads(threads)
+    forget_plans()
 
 
 def check_sort(x, **options):
@@ -102,6 +122,41 @@ def test_topk_of_a_vocabulary(k, largest):
 def test_topk_of_special_values(dtype):
     for largest in (True, False):
         check_topk(awkward(2, 5003, dtype=dtype), 150, largest)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_rows_in_chunks(dim, dtype, scratch_is_scarce):
+    x = torch.randperm(5 * 301 * 7, device=DEVICE).to(dtype).view(5, 301, 7)
+    check_sort(x % 50, dim=dim)
+    for k in (1, 3):
+        check(torch.topk, x, k, dim, served="topk.default", exact=True)
+    check(torch.kthvalue, x, 4, dim, served="kthvalue.default", exact=True)
+    check(torch.median, x, dim, served="median.dim", exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x.sort(), (300_000,)),
+        (lambda x: x.sort(), (300, 1000)),
+        (lambda x: x.sort(0), (4, 50_000)),
+        (lambda x: x.sort(0), (1000, 300)),
+        (lambda x: x.topk(2, 0), (4, 50_000)),
+        (lambda x: x.topk(1, 0), (4, 50_000)),
+        (lambda x: x.topk(2, 1), (20_000, 16)),
+        (lambda x: x.topk(60, 0), (1000, 960)),
+        (lambda x: x.kthvalue(2, 0), (4, 50_000)),
+        (lambda x: x.median(0), (4, 50_000)),
+    ],
+)
+def test_scratch_is_about_the_size_of_the_results(function, shape, dtype, scratch_is_scarce):
+    x = make(*shape, dtype=dtype)
+    with gems.use_gems(force=True), gems.record() as calls:
+        results = sum(each.nbytes for each in function(x))
+        assert results <= peak_bytes(function, x) <= 2.3 * results
+    assert calls.handled.total() == 2
 
 
 def test_ranks():

@@ -89,7 +89,7 @@ def best(is_max: bool, x: Array, dim: Dims = None, keepdim: bool = False) -> Arr
     return reduced(reduction, x.dtype, [x], _occupied_dims(x, dim), keepdim)
 
 
-def _locate_best(is_max: bool, outputs: list[Array], x: Array, dim: int | None) -> None:
+def locate_best(is_max: bool, outputs: list[Array], x: Array, dim: int | None) -> None:
     """`outputs` are the values and their positions, or only the positions."""
     dims, field = _occupied_dims(x, dim), total_type(x.dtype)
     positions = iota(x.shape) if dim is None or not dims else coordinate(x.shape, dim)
@@ -106,13 +106,13 @@ def _locate_best(is_max: bool, outputs: list[Array], x: Array, dim: int | None) 
 def best_and_position(is_max: bool, x: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     shape = reduced_shape(x.shape, reduced_dims(dim, x.ndim), keepdim)
     values, positions = empty(shape, x.dtype), empty(shape, torch.int64)
-    _locate_best(is_max, [values, positions], x, dim)
+    locate_best(is_max, [values, positions], x, dim)
     return values, positions
 
 
 def position_of_best(is_max: bool, x: Array, dim: int | None, keepdim: bool) -> Array:
     positions = empty(reduced_shape(x.shape, reduced_dims(dim, x.ndim), keepdim), torch.int64)
-    _locate_best(is_max, [positions], x, dim)
+    locate_best(is_max, [positions], x, dim)
     return positions
 
 

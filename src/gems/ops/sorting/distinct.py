@@ -1,4 +1,4 @@
-"""One value for each stretch of equal ones. A running count of the changes numbers the stretches."""
+"""One value for each run of equal ones. A running count of the changes numbers the runs."""
 
 import torch
 import triton
@@ -22,7 +22,7 @@ def _differs(x, y):
 
 
 @triton.jit
-def _note_start(position, is_change, number, starts_ptr, active):
+def _store_start(position, is_change, number, starts_ptr, active):
     tl.store(starts_ptr + number, position, active & (is_change | (position == 0)))
 
 
@@ -38,11 +38,11 @@ def _length(number, starts_ptr, count, size, active):
 
 
 @triton.jit
-def _put_back(number, position, out_ptr, active):
+def _store_inverse(number, position, out_ptr, active):
     tl.store(out_ptr + position, number, active)
 
 
-def _stretches(x: Array, with_counts: bool) -> Distinct:
+def _run_length_encode(x: Array, with_counts: bool) -> Distinct:
     """`x` is a contiguous vector."""
     size = x.numel
     if not size:
@@ -54,7 +54,7 @@ def _stretches(x: Array, with_counts: bool) -> Distinct:
     count = read_to_host(numbers.select(0, size - 1)) + 1
 
     starts, values = empty([count], torch.int64), empty([count], x.dtype)
-    for_each(_note_start, [size], iota([size]), changes, numbers, Pointer(starts))
+    for_each(_store_start, [size], iota([size]), changes, numbers, Pointer(starts))
     elementwise(_value_at, bits(values), starts, Pointer(bits(x)))
     counts = empty([count if with_counts else 0], torch.int64)
     elementwise(_length, counts, iota(counts.shape), Pointer(starts), count, size)
@@ -64,15 +64,15 @@ def _stretches(x: Array, with_counts: bool) -> Distinct:
 @op("unique_consecutive")
 def unique_consecutive(x: Array, with_inverse: bool, with_counts: bool, dim: int | None) -> Distinct:
     require(dim is None or (dim == 0 and x.ndim == 1), "whole slices")
-    values, numbers, counts = _stretches(contiguous(x).view(x.numel), with_counts)
+    values, numbers, counts = _run_length_encode(contiguous(x).view(x.numel), with_counts)
     return values, numbers.view(*x.shape) if with_inverse else empty([0], torch.int64), counts
 
 
 @op("_unique2")
 def unique(x: Array, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Distinct:
     ordered, positions = (each.view(x.numel) for each in sort_rows(contiguous(x).view(1, x.numel)))
-    values, numbers, counts = _stretches(ordered, with_counts)
+    values, numbers, counts = _run_length_encode(ordered, with_counts)
     inverse = empty(x.shape if with_inverse else [0], torch.int64)
     if with_inverse:
-        for_each(_put_back, [x.numel], numbers, positions, Pointer(inverse))
+        for_each(_store_inverse, [x.numel], numbers, positions, Pointer(inverse))
     return values, inverse, counts

@@ -1,7 +1,7 @@
 """Values as integers that compare in torch's order.
 
-A key stands for a value. A word has a key in its upper half and the value's position in its lower half.
-No two words of a row are equal, so whatever sorts them sorts the values stably.
+A key stands for a value. A packed key has that key in its upper half and the value's position in its lower
+half. No two packed keys of a row are equal, so whatever sorts them sorts the values stably.
 """
 
 import torch
@@ -13,8 +13,8 @@ from ...meta.array import Array, iota
 KEY_TYPES = {1: torch.int16, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # By the size of a value.
 
 
-def word_type(x: Array) -> torch.dtype:
-    return torch.int32 if x.dtype.itemsize <= 2 and x.shape[-1] <= 2**16 else torch.int64
+def packed_key_type(dtype: torch.dtype, row_length: int) -> torch.dtype:
+    return torch.int32 if dtype.itemsize <= 2 and row_length <= 2**16 else torch.int64
 
 
 def row_starts(x: Array) -> Array:
@@ -40,19 +40,24 @@ def key_of(x, flip):
 
 
 @triton.jit
-def word_at(row_ptr, position, flip, active, WORD: tl.constexpr):
+def load_packed_key(row_ptr, position, flip, active, PACKED: tl.constexpr):
     key = key_of(tl.load(row_ptr + position, active), flip)
-    return (key.to(WORD) << (WORD.primitive_bitwidth // 2)) | position.to(WORD)
+    return (key.to(PACKED) << (PACKED.primitive_bitwidth // 2)) | position.to(PACKED)
 
 
 @triton.jit
-def padded(word, active):
-    """Words that do not exist sort last."""
-    return tl.where(active, word, (1 << (word.dtype.primitive_bitwidth - 1)) - 1)
+def padded(key, active):
+    """Keys that do not exist sort last."""
+    return tl.where(active, key, (1 << (key.dtype.primitive_bitwidth - 1)) - 1)
 
 
 @triton.jit
-def unpack(word, row_start, x_ptr, active):
+def position_in(packed):
+    return (packed & ((1 << (packed.dtype.primitive_bitwidth // 2)) - 1)).to(tl.int32)
+
+
+@triton.jit
+def unpack(packed, row_start, x_ptr, active):
     """The value, read again since its key has lost the signs of zeros and NaNs, and its position."""
-    position = (word & ((1 << (word.dtype.primitive_bitwidth // 2)) - 1)).to(tl.int32)
+    position = position_in(packed)
     return tl.load(x_ptr + (row_start + position), active), position

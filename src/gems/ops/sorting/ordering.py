@@ -1,6 +1,7 @@
 """Sorted values, the best few, and the one at a given rank."""
 
-import torch
+from functools import partial
+
 import triton
 import triton.language as tl
 
@@ -9,54 +10,76 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import NUMERIC
 from ...meta.layouts import preserved_strides
-from ...meta.shapes import with_size, wrap_dim
-from ...plan.builder import guard_setting, on_cpu
-from ...templates.copying import clone
+from ...meta.shapes import wrap_dim
+from ...plan.builder import empty
+from ...templates.copying import copy
+from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise
 from ...templates.operands import Pointer
 from ...templates.reduction import reduced_shape
+from .chunks import order_along
 from .keys import row_starts
-from .rows import Ordered, as_rows, empty_ordered, from_rows, sort_rows
+from .rows import Allocate, Ordered, as_rows, empty_ordered, sort_rows, sort_scratch
 from .searching import bisect
-from .selecting import select_rows
+from .selecting import select_rows, select_scratch
+
+Results = tuple[Array, ...]  # Values and positions.
 
 
 @op("sort", "sort.stable")
-def sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Ordered:
-    dim, strides = wrap_dim(dim, x.ndim), preserved_strides(x)
-    values, positions = sort_rows(as_rows(x, dim), descending)
-    return from_rows(values, x.shape, dim, strides), from_rows(positions, x.shape, dim, strides)
+def sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Results:
+    dim = wrap_dim(dim, x.ndim)
+    size = _length(x, dim)
+
+    def sort_chunk(rows: Array, allocate: Allocate) -> Ordered:
+        return sort_rows(rows, descending, allocate=allocate)
+
+    return tuple(
+        order_along(sort_chunk, x, dim, size, sort_scratch(x.dtype, size, size), preserved_strides(x))
+    )
 
 
 @op("topk", dtypes=NUMERIC)
-def topk(x: Array, k: int, dim: int, largest: bool, is_sorted: bool) -> Ordered:
+def topk(x: Array, k: int, dim: int, largest: bool, is_sorted: bool) -> Results:
     dim = wrap_dim(dim, x.ndim)
-    require(0 <= k <= x.shape[dim] if x.ndim else k == 1)
-    shape = with_size(x.shape, dim, k) if x.ndim else ()
-    values, positions = select_rows(as_rows(x, dim), k, largest)
-    return from_rows(values, shape, dim), from_rows(positions, shape, dim)
+    size = _length(x, dim)
+    require(0 <= k <= size if x.ndim else k == 1)
+
+    def select(rows: Array, allocate: Allocate) -> Ordered:
+        return select_rows(rows, k, largest, allocate)
+
+    return tuple(
+        order_along(select, x, dim, k, select_scratch(x.dtype, x.numel // max(size, 1), size, k, largest))
+    )
 
 
-def _rows_to_reduce(x: Array, dim: int) -> Array:
-    is_strict = not on_cpu() and guard_setting(torch.are_deterministic_algorithms_enabled)
-    require(not is_strict, "torch has no deterministic kernel")
-    rows = as_rows(x, wrap_dim(dim, x.ndim))
-    require(rows.shape[1])
-    return rows
+def _length(x: Array, dim: int) -> int:
+    return x.shape[dim] if x.ndim else 1
 
 
-def _reduced(columns: Ordered, x: Array, dim: int, keepdim: bool) -> Ordered:
-    shape = reduced_shape(x.shape, [wrap_dim(dim, x.ndim)], keepdim)
-    return columns[0].view(*shape), columns[1].view(*shape)
+def _reduced(results: Ordered, x: Array, dim: int, keepdim: bool) -> Results:
+    return tuple(each.view(*reduced_shape(x.shape, [dim], keepdim)) for each in results)
 
 
 @op("kthvalue", dtypes=NUMERIC)
-def kthvalue(x: Array, k: int, dim: int, keepdim: bool) -> Ordered:
-    rows = _rows_to_reduce(x, dim)
-    require(1 <= k <= rows.shape[1])
-    count = min(k, rows.shape[1] + 1 - k)  # From the nearer end.
-    values, positions = (clone(each.select(1, count - 1)) for each in select_rows(rows, count, count < k))
-    return _reduced((values, positions), x, dim, keepdim)
+def kthvalue(x: Array, k: int, dim: int, keepdim: bool) -> Results:
+    decline_if_deterministic_on_gpu()
+    dim = wrap_dim(dim, x.ndim)
+    size = _length(x, dim)
+    require(1 <= k <= size)
+    count = min(k, size + 1 - k)  # From the nearer end.
+    descending = count < k
+
+    def last_of_the_best(rows: Array, allocate: Allocate) -> Ordered:
+        best, last = select_rows(rows, count, descending, allocate), empty_ordered(rows, 1, allocate)
+        for target, source in zip(last, best, strict=True):
+            copy(target, source.narrow(1, count - 1, 1))
+        return last
+
+    scratch = select_scratch(x.dtype, x.numel // size, size, count, descending) + count * (
+        x.dtype.itemsize + 8
+    )
+    return _reduced(order_along(last_of_the_best, x, dim, 1, scratch), x, dim, keepdim)
 
 
 @triton.jit
@@ -65,9 +88,9 @@ def _is_number(element, unused):
 
 
 @triton.jit
-def _middle(row_start, values_ptr, positions_ptr, size, turns, SKIPS_NAN: tl.constexpr, active):
+def _middle(row_start, values_ptr, positions_ptr, size, steps, SKIPS_NAN: tl.constexpr, active):
     """The lower median of a sorted row, or its first NaN."""
-    numbers = bisect(values_ptr, row_start, size, turns, row_start, _is_number, active)
+    numbers = bisect(values_ptr, row_start, size, steps, row_start, _is_number, active)
     rank = tl.maximum(numbers - 1, 0) // 2
     if not SKIPS_NAN:
         rank = tl.where(numbers < size, numbers, rank)
@@ -75,27 +98,34 @@ def _middle(row_start, values_ptr, positions_ptr, size, turns, SKIPS_NAN: tl.con
     return tl.load(values_ptr + at, active), tl.load(positions_ptr + at, active)
 
 
-def _medians(rows: Array, skips_nan: bool) -> Ordered:
-    size, results = rows.shape[1], empty_ordered(rows, 1)
-    elementwise(
-        _middle, results, row_starts(rows), *map(Pointer, sort_rows(rows)), size, size.bit_length(), skips_nan
-    )
+def _medians(rows: Array, allocate: Allocate, skips_nan: bool) -> Ordered:
+    size, results = rows.shape[1], empty_ordered(rows, 1, allocate)
+    ordered = map(Pointer, sort_rows(rows, allocate=allocate))
+    elementwise(_middle, results, row_starts(rows), *ordered, size, size.bit_length(), skips_nan)
     return results
+
+
+def _medians_along(x: Array, dim: int, keepdim: bool, skips_nan: bool) -> Results:
+    decline_if_deterministic_on_gpu()
+    dim = wrap_dim(dim, x.ndim)
+    require(size := _length(x, dim))
+    scratch = sort_scratch(x.dtype, size, size) + size * (x.dtype.itemsize + 8)
+    return _reduced(order_along(partial(_medians, skips_nan=skips_nan), x, dim, 1, scratch), x, dim, keepdim)
 
 
 def _median_of_all(x: Array, skips_nan: bool) -> Array:
     require(x.numel, "empty tensor")
-    return _medians(as_rows(x, -1).view(1, x.numel), skips_nan)[0].view()
+    return _medians(as_rows(x, -1).view(1, x.numel), empty, skips_nan).values.view()
 
 
 @op("median.dim", dtypes=NUMERIC)
-def median_along(x: Array, dim: int, keepdim: bool) -> Ordered:
-    return _reduced(_medians(_rows_to_reduce(x, dim), skips_nan=False), x, dim, keepdim)
+def median_along(x: Array, dim: int, keepdim: bool) -> Results:
+    return _medians_along(x, dim, keepdim, skips_nan=False)
 
 
 @op("nanmedian.dim", dtypes=NUMERIC)
-def nanmedian_along(x: Array, dim: int, keepdim: bool) -> Ordered:
-    return _reduced(_medians(_rows_to_reduce(x, dim), skips_nan=True), x, dim, keepdim)
+def nanmedian_along(x: Array, dim: int, keepdim: bool) -> Results:
+    return _medians_along(x, dim, keepdim, skips_nan=True)
 
 
 @op("median", dtypes=NUMERIC)

@@ -1,6 +1,12 @@
-"""The stable sort of a matrix's rows, on which the whole family builds."""
+"""The stable sort of a matrix's rows, on which the whole family builds.
+
+Packed keys are sorted in runs, the runs are merged, and the values are fetched by their positions.
+"""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import triton
@@ -8,107 +14,150 @@ import triton.language as tl
 
 from ...meta.array import Array
 from ...meta.declining import require
-from ...meta.shapes import Shape, cdiv, contiguous_strides, fit, with_size
+from ...meta.shapes import cdiv, fit
 from ...plan.builder import empty
-from ...plan.launch import launch, tiles, workers
-from ...templates.copying import bits, contiguous, copy
+from ...plan.launch import launch, workers
+from ...templates.copying import bits, copy
 from ...templates.elementwise import elementwise
 from ...templates.operands import Pointer
-from .keys import KEY_TYPES, key_of, row_starts, unpack, word_type
-from .merging import merge_runs
-from .runs import DIGITS, by_comparing_all, by_network, by_radix
+from ...templates.tile_config import TileConfig
+from .keys import KEY_TYPES, key_of, packed_key_type, position_in, row_starts, unpack
+from .merging import merge_passes, merge_runs
+from .runs import RADIX, by_comparing_all, by_network, by_radix
 
-Ordered = tuple[Array, Array]  # Values, and the positions that they came from.
+Allocate = Callable[[Sequence[int], torch.dtype], Array]
 
 
-def as_rows(x: Array, dim: int) -> Array:
+class Ordered(NamedTuple):
+    values: Array
+    positions: Array  # Where the values came from.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SortTiles(TileConfig):
+    method: str  # "network", "comparing_all" or "radix": the kernel that sorts a run.
+    MAX_RUN: int
+    MIN_RUN: int = 1
+    BLOCK: int = 1  # How many keys the network holds, or the radix sort packs, at once.
+    ROWS: int = 1  # For each program of "comparing_all".
+    programs_per_worker: int = 1  # Of "radix".
+
+    def run_length(self, size: int) -> int:
+        return fit(size, self.MIN_RUN, self.MAX_RUN)
+
+
+def as_rows(x: Array, dim: int, allocate: Allocate = empty) -> Array:
     """A contiguous matrix whose rows run along `dim`."""
     x = x.movedim(dim, -1) if x.ndim else x.unsqueeze(0)
-    return contiguous(x).view(math.prod(x.shape[:-1]), x.shape[-1])
+    dense = x if x.is_contiguous else copy(allocate(x.shape, x.dtype), x)
+    return dense.view(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def from_rows(rows: Array, shape: Shape, dim: int, strides: Shape | None = None) -> Array:
-    """Undoes `as_rows`, into a result with these strides."""
-    if not shape:
-        return rows.view()
-    strides = strides or contiguous_strides(shape)
-    moved = rows.view(*with_size(shape, dim), shape[dim]).movedim(-1, dim)
-    if all(
-        size == 1 or own == wanted for size, own, wanted in zip(shape, moved.strides, strides, strict=True)
-    ):
-        return moved.as_strided(shape, strides)
-    return copy(empty(shape, rows.dtype, strides), moved)
+def empty_ordered(x: Array, kept: int, allocate: Allocate = empty) -> Ordered:
+    return Ordered(allocate([x.shape[0], kept], x.dtype), allocate([x.shape[0], kept], torch.int64))
 
 
-def empty_ordered(x: Array, kept: int) -> Ordered:
-    return empty([x.shape[0], kept], x.dtype), empty([x.shape[0], kept], torch.int64)
+def sort_scratch(dtype: torch.dtype, size: int, kept: int) -> int:
+    """About how many bytes `sort_rows` allocates for each row, beside its results."""
+    key_bytes = packed_key_type(dtype, size).itemsize
+    spare_bytes = 0 if (kept, key_bytes) == (size, 8) else key_bytes
+    return size * (spare_bytes + (4 + 2 * key_bytes if dtype.itemsize == 8 else key_bytes))
 
 
-def sort_rows(x: Array, descending: bool = False, kept: int | None = None) -> Ordered:
+def sort_rows(
+    x: Array, descending: bool = False, kept: int | None = None, allocate: Allocate = empty
+) -> Ordered:
     """`x` is contiguous. Only the first `kept` of each sorted row are returned."""
-    require(x.shape[1] < 2**31, "too large")
-    values, positions = empty_ordered(x, x.shape[1] if kept is None else kept)
-    if values.numel:
-        sort = _sort_by_halves if x.dtype.itemsize == 8 else _sort_by_words
-        sort(x.bitcast(torch.uint8) if x.dtype == torch.bool else x, -int(descending), values, positions)
-    return values, positions
+    size = x.shape[1]
+    require(size < 2**31, "too large")
+    kept = size if kept is None else kept
+    values, positions = results = empty_ordered(x, kept, allocate)
+    if not values.numel:
+        return results
+    x, flip = x.bitcast(torch.uint8) if x.dtype == torch.bool else x, -int(descending)
+    tiles, key_type = _SortTiles.look_up("sort", size=size), packed_key_type(x.dtype, size)
+    if tiles.method == "network" and size <= tiles.MAX_RUN and x.dtype.itemsize < 8:
+        _launch_network(x, flip, tiles, [values.bitcast(x.dtype), positions])
+        return results
 
-
-def _sort_by_words(x: Array, flip: int, values: Array, positions: Array) -> None:
-    rows, size = x.shape
-    config = tiles("sort", size=size)
-    method, longest = config.pop("method"), config.pop("MAX_RUN")
-    run = fit(size, config.pop("MIN_RUN", 1), longest)
-    runs, word = cdiv(size, run), word_type(x)
-
-    if method == "network":
-        share = max(config.pop("BLOCK") // run, 1)
-        outputs = [values.bitcast(x.dtype), positions] if runs == 1 else [words := empty(x.shape, word)]
-        vector = 1 if size % 16 else 16 // x.dtype.itemsize
-        launch(
-            by_network, cdiv(rows, share) * runs, x, outputs, rows, size, outputs[0].shape[1], runs, flip,
-            word, share, run, vector, **config,
-        )  # fmt: skip
-        if runs == 1:
-            return
-    elif method == "comparing_all":
-        assert runs == 1
-        words = empty(x.shape, word)
-        launch(by_comparing_all, cdiv(rows, config["ROWS"]), x, words, rows, size, flip, RUN=run, **config)
+    spare = None
+    if tiles.method == "radix" or size > tiles.MAX_RUN:
+        # The positions are written last, so until then their memory is free.
+        spare = positions if (kept, key_type) == (size, torch.int64) else allocate(x.shape, key_type)
+    if x.dtype.itemsize == 8:
+        _sort_by_halves(x, flip, tiles, spare, results, allocate)
     else:
-        share = cdiv(rows, workers() * config.pop("programs_per_worker"))
-        programs, places, run = cdiv(rows, share) * runs, KEY_TYPES[x.dtype.itemsize].itemsize, min(run, size)
-        words, spare = empty(x.shape, word), empty([programs, run], word)
-        counts = empty([programs, places, DIGITS.value], torch.int32)
-        launch(
-            by_radix, programs, x, words, spare, counts, rows, size, run, runs, share, flip, places, **config
-        )
+        keys = _sorted_keys(x, flip, tiles, spare, allocate).narrow(1, 0, kept)
+        elementwise(unpack, [bits(values), positions], keys, row_starts(x), Pointer(bits(x)))
+    return results
 
-    words = merge_runs(words, run).narrow(1, 0, values.shape[1])
-    elementwise(unpack, [bits(values), positions], words, row_starts(x), Pointer(bits(x)))
+
+def _sorted_keys(x: Array, flip: int, tiles: _SortTiles, spare: Array | None, allocate: Allocate) -> Array:
+    """The packed keys of `x`, in order. Merges and radix sorts need `spare`, an array like the result."""
+    rows, size = x.shape
+    run = tiles.run_length(size)
+    out = keys = allocate(x.shape, packed_key_type(x.dtype, size))
+    if spare and merge_passes(size, run) % 2:  # Each pass moves the keys to the other array.
+        keys, spare = spare, out
+
+    if tiles.method == "network":
+        _launch_network(x, flip, tiles, [keys])
+    elif tiles.method == "comparing_all":
+        assert size <= run
+        launch(
+            by_comparing_all, cdiv(rows, tiles.ROWS), x, keys, rows, size, flip, tiles.ROWS, run,
+            **tiles.launch_options,
+        )  # fmt: skip
+    else:
+        rows_each, runs = cdiv(rows, workers() * tiles.programs_per_worker), cdiv(size, run)
+        programs, digits = cdiv(rows, rows_each) * runs, KEY_TYPES[x.dtype.itemsize].itemsize
+        histograms = allocate([programs, digits, RADIX.value], torch.int32)
+        launch(
+            by_radix, programs, x, keys, spare, histograms, rows, size, min(run, size), runs, rows_each, flip,
+            digits, tiles.BLOCK, **tiles.launch_options,
+        )  # fmt: skip
+    if spare:
+        merge_runs(keys, spare, run)
+    return out
+
+
+def _launch_network(x: Array, flip: int, tiles: _SortTiles, outputs: list[Array]) -> None:
+    rows, size = x.shape
+    run = tiles.run_length(size)
+    rows_each, runs = max(tiles.BLOCK // run, 1), cdiv(size, run)
+    vector = 1 if size % 16 else 16 // x.dtype.itemsize
+    launch(
+        by_network, cdiv(rows, rows_each) * runs, x, outputs, rows, size, outputs[0].shape[1], runs, flip,
+        packed_key_type(x.dtype, size), rows_each, run, vector, **tiles.launch_options,
+    )  # fmt: skip
 
 
 @triton.jit
 def _lower_half(x, flip):
-    return key_of(x, flip).to(tl.int32) ^ -(2**31)  # It has no sign.
+    return key_of(x, flip).to(tl.int32) ^ -(2**31)  # This half is unsigned, but is sorted as signed.
 
 
 @triton.jit
-def _upper_half(position, row_start, x_ptr, flip, active):
-    return (key_of(tl.load(x_ptr + (row_start + position), active), flip) >> 32).to(tl.int32)
+def _upper_half(by_lower, row_start, x_ptr, flip, active):
+    return (key_of(unpack(by_lower, row_start, x_ptr, active)[0], flip) >> 32).to(tl.int32)
 
 
 @triton.jit
-def _through_both(second, row_start, first_ptr, x_ptr, active):
-    position = tl.load(first_ptr + (row_start + second), active)
-    return tl.load(x_ptr + (row_start + position), active), position
+def _unpack_twice(by_upper, row_start, by_lower_ptr, x_ptr, active):
+    by_lower = tl.load(by_lower_ptr + (row_start + position_in(by_upper)), active)
+    return unpack(by_lower, row_start, x_ptr, active)
 
 
-def _sort_by_halves(x: Array, flip: int, values: Array, positions: Array) -> None:
-    """A 64-bit key leaves no room in a word: sorts by its lower half and then, stably, by its upper one."""
-    halves, starts = empty(x.shape, torch.int32), row_starts(x)
+def _sort_by_halves(
+    x: Array, flip: int, tiles: _SortTiles, spare: Array | None, results: Ordered, allocate: Allocate
+) -> None:
+    """A 64-bit key leaves no room for a position. Sorts by its lower half, then stably by its upper one."""
+    halves, starts = allocate(x.shape, torch.int32), row_starts(x)
     elementwise(_lower_half, halves, x, flip)
-    _, first = sort_rows(halves)
-    elementwise(_upper_half, halves, first, starts, Pointer(x), flip)
-    _, second = sort_rows(halves, kept=values.shape[1])
-    elementwise(_through_both, [bits(values), positions], second, starts, Pointer(first), Pointer(bits(x)))
+    by_lower = _sorted_keys(halves, 0, tiles, spare, allocate)
+    elementwise(_upper_half, halves, by_lower, starts, Pointer(x), flip)
+    by_upper = _sorted_keys(halves, 0, tiles, spare, allocate)
+    outputs, kept = [bits(results.values), results.positions], results.values.shape[1]
+    elementwise(
+        _unpack_twice, outputs, by_upper.narrow(1, 0, kept), starts, Pointer(by_lower), Pointer(bits(x))
+    )

@@ -21,11 +21,11 @@ _MOST_COMPARED = 64  # A larger set is sorted and searched.
 
 
 @triton.jit
-def bisect(sorted_ptr, row_start, size, turns, value, PRECEDES: tl.constexpr, active):
+def bisect(sorted_ptr, row_start, size, steps, value, PRECEDES: tl.constexpr, active):
     """How many elements precede `value`. It probes where torch does, which shows in a row with NaNs."""
     low = tl.zeros(active.shape, size.dtype)
     high = low + size
-    for _ in range(turns):
+    for _ in range(steps):
         middle, is_open = low + ((high - low) >> 1), active & (low < high)
         precedes = is_open & PRECEDES(widen(tl.load(sorted_ptr + (row_start + middle), is_open)), value)
         low, high = tl.where(precedes, middle + 1, low), tl.where(precedes, high, middle)
@@ -87,8 +87,8 @@ def _is_among(value, set_ptr, size, INVERT: tl.constexpr, active):
 
 
 @triton.jit
-def _is_among_sorted(value, set_ptr, size, turns, INVERT: tl.constexpr, active):
-    place = bisect(set_ptr, 0, size - 1, turns, value, _is_below, active)
+def _is_among_sorted(value, set_ptr, size, steps, INVERT: tl.constexpr, active):
+    place = bisect(set_ptr, 0, size - 1, steps, value, _is_below, active)
     return (widen(tl.load(set_ptr + place, active)) == value) != INVERT
 
 
