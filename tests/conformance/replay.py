@@ -1,5 +1,6 @@
 """Replay an overload's cases on stock torch and on gems."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -95,6 +96,11 @@ def _which_calls(name, case, reason):
     return _class_of(plain) if reason in _reasons(name, calls) else case.kind
 
 
+def _general(reason, dtype):
+    """Without the case's own dtype, or the width of a complex one, which varies with torch's samples."""
+    return "dtype" if reason == f"dtype {dtype}" else re.sub(r"complex\d+", "complex", reason)
+
+
 def _fallbacks(name, valid):
     """The cases behind each `Fallback`, from those that did not raise, each with gems' record of it."""
     served_dtypes = {case.dtype for case, calls in valid if not calls.fallbacks and _class_of(case) == "some"}
@@ -105,9 +111,7 @@ def _fallbacks(name, valid):
             which = _which_calls(name, case, reason)
             # So that a few odd calls on the list do not excuse giving up their whole dtype.
             which = "all" if which == "some" and case.dtype not in served_dtypes else which
-            found[Fallback(name, "dtype" if reason == f"dtype {dtype}" else reason, which, dtype)].append(
-                case
-            )
+            found[Fallback(name, _general(reason, dtype), which, dtype)].append(case)
     return dict(found)
 
 
