@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+import gems
 from gems import debug
 
 
@@ -113,6 +114,13 @@ def test_only_chosen_programs_print(capfd):
         ("(3, 1, 0)", "some:", "6"),
         ("(3, 1, 0)", "some:", "7"),
     ]
+
+
+def test_a_tunable_kernels_launch_is_shown_too():
+    kernel = gems.tunable(triton.jit(chatty.fn))
+    with debug.show_launches() as launches:
+        kernel[(1,)](debug.ramp(8, dtype=torch.int32))
+    assert len(launches) == 1
 
 
 def test_launches_are_shown_on_request(capfd):

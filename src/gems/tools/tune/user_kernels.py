@@ -23,9 +23,12 @@ def tunable(kernel: JITFunction) -> JITFunction:
     """
     if "run" in vars(kernel):
         return kernel
-    run = kernel.run
     table = f"{os.path.basename(kernel.fn.__code__.co_filename)}:{kernel.fn.__name__}"
     source = hashlib.sha256(kernel.src.encode()).hexdigest()[:12]  # An edit retires the entries.
+
+    def run(*arguments: Any, **named: Any) -> Any:
+        # Looked up for each launch, because `debug.show_launches` replaces the method for a while.
+        return type(kernel).run(kernel, *arguments, **named)
 
     def run_tuned(*arguments: Any, **named: Any) -> Any:
         given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
