@@ -11,11 +11,12 @@ import triton.language as tl
 from ..language.blocks import offset_of, unravel
 from ..meta.array import Array, Strides
 from ..meta.declining import require
-from ..meta.shapes import cdiv, coalesce, fit
+from ..meta.shapes import cdiv, coalesce
 from ..plan.builder import on_cpu
-from ..plan.launch import launch, tiles
+from ..plan.launch import launch
 from .copying import bits
-from .indexed_view import IndexedView, resolve
+from .indexed_view import IndexedView, wrap_index
+from .tile_config import RowTiles
 
 
 @triton.jit
@@ -36,35 +37,36 @@ def _gather(
         )
     else:
         index = tl.load(index_ptr + offset_of(coordinates, index_strides), active, 0)
-    index, is_valid = resolve(index, extent, WRAPS)
+    index, is_valid = wrap_index(index, extent, WRAPS)
     tl.device_assert(is_valid, "index out of range")
     index = tl.where(is_valid, index, 0).to(INDEX)
     values = tl.load(x_ptr + index * index_stride + offset_of(coordinates, x_strides), active)
     tl.store(out_ptr + offset_of(coordinates, out_strides), values, active)
 
 
-def gather(out: Array, places: IndexedView) -> Array:
-    """Copies the elements at `places` into `out`, which has their shape and dtype. Checks the index."""
+def gather(out: Array, view: IndexedView) -> Array:
+    """Copies `view` into `out`, which has its shape and dtype. Checks the index."""
     if not out.numel:
         if on_cpu():  # Some of torch's kernels look at the index even so.
-            places.check()
+            view.check()
         return out
-    require(places.extent)
+    require(view.extent)
     order = out.memory_order
     sizes, strides = coalesce(
         [out.shape[dim] for dim in order],
-        [[own[dim] for dim in order] for own in (out.strides, places.strides, places.index.strides)],
+        [[own[dim] for dim in order] for own in (out.strides, view.strides, view.index.strides)],
     )
     missing = max(2 - len(sizes), 0)
     sizes, strides = (1,) * missing + sizes, [(0,) * missing + own for own in strides]
-    whole_rows = strides[-1][-1] == 0
+    out_strides, x_strides, index_strides = map(Strides, strides)
+    whole_rows = index_strides[-1] == 0
     layout = "rows" if whole_rows else "flat" if missing else "elements"
-    config = tiles("gather", layout=layout, columns=sizes[-1], itemsize=out.dtype.itemsize)
-    columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
-    rows = max(config.pop("BLOCK") // columns, 1)
+    tiles = RowTiles.look_up("gather", layout=layout, columns=sizes[-1], itemsize=out.dtype.itemsize)
+    rows, columns = tiles.shape(sizes[-1])
     counts = [*sizes[:-2], cdiv(sizes[-2], rows), cdiv(sizes[-1], columns)]
     launch(
-        _gather, math.prod(counts), bits(out), bits(places.array), places.index, *map(Strides, strides),
-        sizes, counts, places.extent, places.step, places.wraps, whole_rows, rows, columns, **config,
+        _gather, math.prod(counts), bits(out), bits(view.array), view.index, out_strides, x_strides,
+        index_strides, sizes, counts, view.extent, view.index_stride, view.wraps, whole_rows, rows, columns,
+        **tiles.launch_options,
     )  # fmt: skip
     return out

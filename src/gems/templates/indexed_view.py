@@ -14,7 +14,7 @@ from .elementwise import for_each
 
 
 @triton.jit
-def resolve(index, extent, WRAPS: tl.constexpr):
+def wrap_index(index, extent, WRAPS: tl.constexpr):
     """The index counted from the start, and whether it is in range."""
     if index.dtype != tl.int64:
         index = index.to(extent.dtype)
@@ -25,20 +25,20 @@ def resolve(index, extent, WRAPS: tl.constexpr):
 
 @triton.jit
 def _assert_in_range(index, extent, WRAPS: tl.constexpr, active):
-    tl.device_assert(resolve(index, extent, WRAPS)[1] | ~active, "index out of range")
+    tl.device_assert(wrap_index(index, extent, WRAPS)[1] | ~active, "index out of range")
 
 
 @dataclass(frozen=True)
 class IndexedView:
-    """An element of `index` picks the offset `coordinates * strides + value * step` in `array`."""
+    """An element of `index` picks the offset `coordinates * strides + value * index_stride` in `array`."""
 
     array: Array
-    strides: Shape  # 0 along the dimensions where only the index tells places apart.
+    strides: Shape  # 0 along the dimensions where only the index tells elements apart.
     index: Array
-    extent: int  # Values lie below it.
-    step: int
+    extent: int  # The size of the indexed dimension.
+    index_stride: int  # Its stride.
     wraps: bool = False  # Negative values count from `extent`.
-    given: Array | None = None  # The index before it was spread over slices, which may be empty.
+    original_index: Array | None = None  # Before it was broadcast over slices, which may be empty.
 
     @property
     def shape(self) -> Shape:
@@ -46,13 +46,13 @@ class IndexedView:
 
     def check(self) -> IndexedView:
         """Fails on an index out of range, in a launch of its own."""
-        index = unexpanded(self.given or self.index)
+        index = without_broadcast(self.original_index or self.index)
         require(self.extent or not index.numel)
         for_each(_assert_in_range, index.shape, index, self.extent, self.wraps)
         return self
 
 
-def unexpanded(array: Array) -> Array:
+def without_broadcast(array: Array) -> Array:
     """With one element along each dimension that it only repeats."""
     shape = [
         size if stride else min(size, 1) for size, stride in zip(array.shape, array.strides, strict=True)
@@ -67,8 +67,8 @@ def elements_along(x: Array, dim: int, index: Array) -> IndexedView:
 
 def slices_along(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
     """As `torch.index_select` picks them; the dimensions of `index` take the place of `dim`."""
-    spread = index.as_strided(
+    broadcast = index.as_strided(
         with_size(x.shape, dim, *index.shape), with_size([0] * x.ndim, dim, *index.strides)
     )
     strides = with_size(x.strides, dim, *[0] * index.ndim)
-    return IndexedView(x, strides, spread, x.shape[dim], x.strides[dim], wraps, index)
+    return IndexedView(x, strides, broadcast, x.shape[dim], x.strides[dim], wraps, index)

@@ -19,24 +19,25 @@ from .copying import copy
 from .elementwise import elementwise
 from .operands import Operands
 from .reduction import Reduction, reduce, reduced_shape, shape_of, total_of_part, total_of_step
-from .reduction_tiling import ReductionTiling, locate, locate_result
+from .reduction_tiling import LoopBounds, ReductionTiling, locate, locate_result
 
 
 @tl.core.builtin
-def _joined(*tuples, _semantic=None):
+def _concatenated(*tuples, _semantic=None):
     """Triton's own `+` fails on a tuple that holds None."""
     return tl.tuple([tl.constexpr(None) if item is None else item for each in tuples for item in each])
 
 
 @triton.jit
 def _map_step(
-    tile, step, extent, outputs, output_strides, operands, strides, types,
-    FORMULA: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
+    tile, step, bounds, outputs, output_strides, operands, strides, types,
+    FORMULA: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    coordinates, active, _ = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+    coordinates, active, _ = locate(tile, step, bounds, TILE)
     results = apply_formula(
-        FORMULA, read_tile, operands, strides, types, (coordinates, extent[0], extent[1], extent[5]), active
-    )
+        FORMULA, read_tile, operands, strides, types,
+        (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
+    )  # fmt: skip
     for k in tl.static_range(len(outputs)):
         store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
 
@@ -44,46 +45,50 @@ def _map_step(
 @triton.jit
 def _normalize(
     outputs, output_strides, saved, saved_strides, operands, strides, types, extras, extra_strides,
-    extra_types, blanks, parameters, identity, fields, tile_counts, extent,
+    extra_types, nones, parameters, identity, field_types, tile_counts, bounds,
     FORMULA: tl.constexpr, PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, FINISH: tl.constexpr, ONE_STEP: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr,
-    REDUCED: tl.constexpr, STATISTICS: tl.constexpr, DEFERRED: tl.constexpr, INDEX: tl.constexpr,
+    PER_FIELD: tl.constexpr, FINISH: tl.constexpr, ONE_STEP: tl.constexpr, TILE: tl.constexpr,
+    STATISTICS: tl.constexpr, DEFERRED: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """With `ONE_STEP` no loop or store parts the two passes, so Triton merges the work that they share."""
+    """With `ONE_STEP` no loop or store lies between the two passes, so Triton merges their common loads.
+
+    `nones` has a None for each statistic: as operands of the formula they have no strides and no type.
+    """
+    bounds = LoopBounds(*bounds)
     tile, first = unravel(tl.program_id(0).to(INDEX), tile_counts), tl.zeros((), INDEX)
     if ONE_STEP:
         totals = total_of_step(
-            tile, first, extent, operands, strides, types, identity, fields,
-            PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, False,
+            tile, first, bounds, operands, strides, types, identity, field_types,
+            PREPARE, FOLD, COMBINE, PER_FIELD, TILE, False,
         )  # fmt: skip
     else:
         totals = total_of_part(
-            tile, extent, operands, strides, types, identity, fields,
-            PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+            tile, bounds, operands, strides, types, identity, field_types,
+            PREPARE, FOLD, COMBINE, PER_FIELD, TILE, DEFERRED,
         )  # fmt: skip
     if FINISH is not None:
         totals = (FINISH(*totals, *parameters),) if STATISTICS == 1 else FINISH(*totals, *parameters)
 
     statistics: tl.tuple = ()
     for k in tl.static_range(STATISTICS):
-        statistics += (tl.expand_dims(totals[k], AXIS),)
+        statistics += (tl.expand_dims(totals[k], TILE.AXIS),)
     if ONE_STEP:
         _map_step(
-            tile, first, extent, outputs, output_strides, _joined(statistics, operands, extras),
-            _joined(blanks, strides, extra_strides), _joined(blanks, types, extra_types),
-            FORMULA, AXIS, KEPT, REDUCED,
+            tile, first, bounds, outputs, output_strides, _concatenated(statistics, operands, extras),
+            _concatenated(nones, strides, extra_strides), _concatenated(nones, types, extra_types),
+            FORMULA, TILE,
         )  # fmt: skip
     else:
-        for step in range(extent[3]):
+        for step in range(bounds.steps):
             _map_step(
-                tile, step, extent, outputs, output_strides, _joined(statistics, operands, extras),
-                _joined(blanks, strides, extra_strides), _joined(blanks, types, extra_types),
-                FORMULA, AXIS, KEPT, REDUCED,
+                tile, step, bounds, outputs, output_strides, _concatenated(statistics, operands, extras),
+                _concatenated(nones, strides, extra_strides), _concatenated(nones, types, extra_types),
+                FORMULA, TILE,
             )  # fmt: skip
 
     for k in tl.static_range(STATISTICS):
         if saved_strides[k] is not None:
-            offsets, exists = locate_result(tile, saved_strides[k], extent, KEPT)
+            offsets, exists = locate_result(tile, saved_strides[k], bounds, TILE)
             store(saved[k] + offsets, totals[k], exists)
 
 
@@ -102,8 +107,8 @@ def normalize(
     `saved` has an entry for each statistic: an array that is to receive it, or None.
     """
     shape, outputs = shape_of(operands), [out] if isinstance(out, Array) else list(out)
-    inputs, more = Operands(operands, shape), Operands(extras, shape)
-    arrays = [*inputs.walked.values(), *more.walked.values(), *outputs]
+    inputs, extra_inputs = Operands(operands, shape), Operands(extras, shape)
+    arrays = [*inputs.walked.values(), *extra_inputs.walked.values(), *outputs]
     tiling = ReductionTiling("normalize", arrays, list(filter(None, saved)), dims)
     if tiling.parts > 1:
         statistics = [_statistic(reduction, reduced_shape(shape, dims, True), each) for each in saved]
@@ -119,8 +124,8 @@ def normalize(
     launch(
         _normalize, tiling.grid, outputs, tiling.strides[-len(outputs) :], saved, saved_strides,
         *inputs.arguments(tiling.strides[: len(inputs.walked)]),
-        *more.arguments(tiling.strides[len(inputs.walked) : -len(outputs)]), [None] * len(saved), parameters,
-        FORMULA=formula, ONE_STEP=tiling.steps == 1, STATISTICS=len(saved),
+        *extra_inputs.arguments(tiling.strides[len(inputs.walked) : -len(outputs)]), [None] * len(saved),
+        parameters, FORMULA=formula, ONE_STEP=tiling.steps == 1, STATISTICS=len(saved),
         DEFERRED=tiling.is_deferred and not reduction.fold, **reduction.arguments, **tiling.arguments,
     )  # fmt: skip
 

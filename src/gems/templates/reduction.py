@@ -17,15 +17,17 @@ from ..meta.shapes import Shape, wrap_dims
 from ..plan.builder import empty, on_cpu
 from ..plan.launch import launch
 from .operands import Operands
-from .reduction_tiling import ReductionTiling, locate, locate_result, steps_of
+from .reduction_tiling import LoopBounds, ReductionTiling, locate, locate_result, steps_of
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """`finish(*combine(prepare(*operands), ...), *parameters)`, on totals of one or more fields.
+    """`finish(*combine(prepare(*operands), ...), *parameters)`.
+
+    A total has one or more fields, such as the count and the mean, each with an identity and a dtype.
 
     `combine` takes the fields of two totals, in any order, and returns those of one. If it has only
-    two parameters it is applied to each field apart, which is much faster on a CPU. Fields that depend
+    two parameters it is applied to each field separately, which is much faster on a CPU. Fields that depend
     on each other get that speed from `fold(*values, active, count, AXIS)`, which turns a whole tile
     into a total by plain sums and maxima.
     """
@@ -45,31 +47,33 @@ class Reduction:
     @property
     def arguments(self) -> dict[str, Any]:
         return {
-            "identity": list(map(tl.constexpr, self.identity)), "fields": self.dtypes,
+            "identity": list(map(tl.constexpr, self.identity)), "field_types": self.dtypes,
             "PREPARE": self.prepare, "FOLD": self.fold, "COMBINE": self.combine,
-            "APART": len(self.combine.arg_names) == 2, "FINISH": self.finish,
+            "PER_FIELD": len(self.combine.arg_names) == 2, "FINISH": self.finish,
         }  # fmt: skip
 
 
 @triton.jit
-def filled(SHAPE: tl.constexpr, identity, fields):
+def identity_totals(SHAPE: tl.constexpr, identity, field_types):
     totals: tl.tuple = ()
-    for k in tl.static_range(len(fields)):
-        totals += (tl.full(SHAPE, identity[k], fields[k]),)
+    for k in tl.static_range(len(field_types)):
+        totals += (tl.full(SHAPE, identity[k], field_types[k]),)
     return totals
 
 
 @triton.jit
-def as_fields(values, active, identity, fields):
+def masked_totals(values, active, identity, field_types):
     masked: tl.tuple = ()
-    for k in tl.static_range(len(fields)):
-        masked += (tl.where(active, convert(values[k], fields[k]), tl.full((), identity[k], fields[k])),)
+    for k in tl.static_range(len(field_types)):
+        masked += (
+            tl.where(active, convert(values[k], field_types[k]), tl.full((), identity[k], field_types[k])),
+        )
     return masked
 
 
 @triton.jit
-def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
-    if APART:
+def combined(left, right, COMBINE: tl.constexpr, PER_FIELD: tl.constexpr):
+    if PER_FIELD:
         totals: tl.tuple = ()
         for k in tl.static_range(len(left)):
             totals += (COMBINE(left[k], right[k]),)
@@ -79,8 +83,8 @@ def combined(left, right, COMBINE: tl.constexpr, APART: tl.constexpr):
 
 
 @triton.jit
-def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.constexpr):
-    if APART:
+def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, PER_FIELD: tl.constexpr):
+    if PER_FIELD:
         totals: tl.tuple = ()
         for k in tl.static_range(len(blocks)):
             totals += (reduce_with(blocks[k], AXIS, COMBINE),)
@@ -90,78 +94,80 @@ def total_along(blocks, AXIS: tl.constexpr, COMBINE: tl.constexpr, APART: tl.con
 
 
 @triton.jit
-def _stream_tile(operand, strides, DTYPE: tl.constexpr, place, active):
-    """For the table's `STREAMS`: what is read only once should not push other data out of the cache."""
+def _read_once(operand, strides, DTYPE: tl.constexpr, place, active):
+    """What is read only once should not push other data out of the cache."""
     return read_tile(operand, strides, DTYPE, place, active, "evict_first")
 
 
 @triton.jit
 def total_of_step(
-    tile, step, extent, operands, strides, types, identity, fields,
-    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    DEFERRED: tl.constexpr,
+    tile, step, bounds, operands, strides, types, identity, field_types,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr, PER_FIELD: tl.constexpr,
+    TILE: tl.constexpr, DEFERRED: tl.constexpr,
 ):  # fmt: skip
-    coordinates, active, count = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+    coordinates, active, count = locate(tile, step, bounds, TILE)
+    READ: tl.constexpr = _read_once if TILE.EVICTS_FIRST else read_tile
     if FOLD is not None:
+        # The operands are not assigned to a name, which would make tensors of the constants among them.
         totals = FOLD(
             *apply_formula(
-                PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
-                (coordinates, extent[0], extent[1], extent[5]), active,
+                PREPARE, READ, operands, strides, types,
+                (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
             ),
-            active, count, AXIS,
+            active, count, TILE.AXIS,
         )  # fmt: skip
     else:
         values = apply_formula(
-            PREPARE, _stream_tile if extent[6] else read_tile, operands, strides, types,
-            (coordinates, extent[0], extent[1], extent[5]), active,
+            PREPARE, READ, operands, strides, types,
+            (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
         )  # fmt: skip
-        totals = as_fields(values, active, identity, fields)
+        totals = masked_totals(values, active, identity, field_types)
         if not DEFERRED:
-            totals = total_along(totals, AXIS, COMBINE, APART)
+            totals = total_along(totals, TILE.AXIS, COMBINE, PER_FIELD)
     return totals
 
 
 @triton.jit
 def total_of_part(
-    tile, extent, operands, strides, types, identity, fields,
-    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    DEFERRED: tl.constexpr,
+    tile, bounds, operands, strides, types, identity, field_types,
+    PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr, PER_FIELD: tl.constexpr,
+    TILE: tl.constexpr, DEFERRED: tl.constexpr,
 ):  # fmt: skip
     """If `DEFERRED`, each element of the tile keeps a total of its own until the last step."""
-    if DEFERRED:
-        totals = filled((KEPT, REDUCED) if AXIS == 1 else (REDUCED, KEPT), identity, fields)
+    if not DEFERRED:
+        totals = identity_totals((TILE.KEPT,), identity, field_types)
+    elif TILE.AXIS == 1:
+        totals = identity_totals((TILE.KEPT, TILE.REDUCED), identity, field_types)
     else:
-        totals = filled((KEPT,), identity, fields)
-    first, last = steps_of(tile, extent)
+        totals = identity_totals((TILE.REDUCED, TILE.KEPT), identity, field_types)
+    first, last = steps_of(tile, bounds)
     for step in range(first, last):
         new = total_of_step(
-            tile, step, extent, operands, strides, types, identity, fields,
-            PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+            tile, step, bounds, operands, strides, types, identity, field_types,
+            PREPARE, FOLD, COMBINE, PER_FIELD, TILE, DEFERRED,
         )  # fmt: skip
-        totals = combined(totals, new, COMBINE, APART)
+        totals = combined(totals, new, COMBINE, PER_FIELD)
     if DEFERRED:
-        totals = total_along(totals, AXIS, COMBINE, APART)
+        totals = total_along(totals, TILE.AXIS, COMBINE, PER_FIELD)
     return totals
 
 
 @triton.jit(do_not_specialize=["tile_counts"])
 def _reduce(
-    outputs, output_strides, operands, strides, types, parameters, identity, fields, tile_counts, extent,
+    outputs, output_strides, operands, strides, types, parameters, identity, field_types, tile_counts, bounds,
     PREPARE: tl.constexpr, FOLD: tl.constexpr, COMBINE: tl.constexpr,
-    APART: tl.constexpr, FINISH: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    DEFERRED: tl.constexpr, INDEX: tl.constexpr,
+    PER_FIELD: tl.constexpr, FINISH: tl.constexpr, TILE: tl.constexpr, DEFERRED: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
-    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
+    bounds, tile = LoopBounds(*bounds), unravel(tl.program_id(0).to(INDEX), tile_counts)
     totals = total_of_part(
-        tile, extent, operands, strides, types, identity, fields,
-        PREPARE, FOLD, COMBINE, APART, AXIS, KEPT, REDUCED, DEFERRED,
+        tile, bounds, operands, strides, types, identity, field_types,
+        PREPARE, FOLD, COMBINE, PER_FIELD, TILE, DEFERRED,
     )  # fmt: skip
     if FINISH is not None:
         totals = (FINISH(*totals, *parameters),) if len(outputs) == 1 else FINISH(*totals, *parameters)
     for k in tl.static_range(len(outputs)):
-        offsets, exists = locate_result(tile, output_strides[k], extent, KEPT)
+        offsets, exists = locate_result(tile, output_strides[k], bounds, TILE)
         store(outputs[k] + offsets, totals[k], exists)
 
 

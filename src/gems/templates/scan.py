@@ -1,6 +1,6 @@
 """One kernel for every scan along a dimension of arrays of any strides.
 
-A program scans a tile at a time and carries the total along. Where a row is cut into parts, their
+A program scans a tile at a time and carries the total along. Where a row is split into parts, their
 totals are found and scanned first, and each part starts from those before it.
 """
 
@@ -14,41 +14,48 @@ from ..language.blocks import apply_formula, offset_of, read_operand, scan_with,
 from ..meta.array import Array
 from ..plan.launch import launch
 from .operands import Operands
-from .reduction import Reduction, as_fields, combined, filled, shape_of, total_along, totals_of_parts
-from .reduction_tiling import ReductionTiling, locate, locate_result, steps_of
+from .reduction import (
+    Reduction,
+    combined,
+    identity_totals,
+    masked_totals,
+    shape_of,
+    total_along,
+    totals_of_parts,
+)
+from .reduction_tiling import LoopBounds, ReductionTiling, locate, locate_result, steps_of
 
 
 @triton.jit
 def _scan(
-    outputs, output_strides, operands, strides, types, starts, start_strides, identity, fields, tile_counts,
-    extent, COMBINE: tl.constexpr, AXIS: tl.constexpr, KEPT: tl.constexpr, REDUCED: tl.constexpr,
-    INDEX: tl.constexpr,
+    outputs, output_strides, operands, strides, types, starts, start_strides, identity, field_types,
+    tile_counts, bounds, COMBINE: tl.constexpr, TILE: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    FIELDS: tl.constexpr = len(fields)
-    tile = unravel(tl.program_id(0).to(INDEX), tile_counts)
-    if len(starts) == 0:
-        carried = filled((KEPT,), identity, fields)
+    FIELDS: tl.constexpr = len(field_types)
+    bounds, tile = LoopBounds(*bounds), unravel(tl.program_id(0).to(INDEX), tile_counts)
+    if len(starts) == 0:  # Else `starts` has the running total at the end of each part.
+        carry = identity_totals((TILE.KEPT,), identity, field_types)
     else:
-        offsets, exists = locate_result((tile[0] - 1,) + tile[1:], start_strides, extent, KEPT)
+        offsets, exists = locate_result((tile[0] - 1,) + tile[1:], start_strides, bounds, TILE)
         exists &= tile[0] > 0
-        carried = ()
+        carry = ()
         for k in tl.static_range(FIELDS):
-            carried += (tl.load(starts[k] + offsets, exists),)
-        carried = as_fields(carried, exists, identity, fields)
+            carry += (tl.load(starts[k] + offsets, exists),)
+        carry = masked_totals(carry, exists, identity, field_types)
 
-    first, last = steps_of(tile, extent)
+    first, last = steps_of(tile, bounds)
     for step in range(first, last):
-        coordinates, active, _ = locate(tile, step, extent, AXIS, KEPT, REDUCED)
+        coordinates, active, _ = locate(tile, step, bounds, TILE)
         values = apply_formula(None, read_operand, operands, strides, types, coordinates, active)
-        values = as_fields(values, active, identity, fields)
-        total = total_along(values, AXIS, COMBINE, FIELDS == 1)
+        values = masked_totals(values, active, identity, field_types)
+        total = total_along(values, TILE.AXIS, COMBINE, FIELDS == 1)
         before: tl.tuple = ()
         for k in tl.static_range(FIELDS):
-            before += (tl.broadcast_to(tl.expand_dims(carried[k], AXIS), active.shape),)
-        running = combined(before, scan_with(values, AXIS, COMBINE), COMBINE, FIELDS == 1)
+            before += (tl.broadcast_to(tl.expand_dims(carry[k], TILE.AXIS), active.shape),)
+        running = combined(before, scan_with(values, TILE.AXIS, COMBINE), COMBINE, FIELDS == 1)
         for k in tl.static_range(FIELDS):
             store(outputs[k] + offset_of(coordinates, output_strides[k]), running[k], active)
-        carried = combined(carried, total, COMBINE, FIELDS == 1)
+        carry = combined(carry, total, COMBINE, FIELDS == 1)
 
 
 def scan(reduction: Reduction, outputs: Sequence[Array], operands: Sequence[Any], dim: int) -> None:

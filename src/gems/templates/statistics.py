@@ -47,8 +47,11 @@ def moments(dtype: torch.dtype, finish: JITFunction | None, prepare: JITFunction
 
 @triton.jit
 def _moments_and_non_finite_of_tile(x, active, count, AXIS: tl.constexpr):
-    non_finite = tl.where(active & ~(tl.abs(x) < float("inf")), x, 0)
-    return _moments_of_tile(x, active, count, AXIS) + (tl.sum(non_finite, AXIS),)
+    count, mean, squares = _moments_of_tile(x, active, count, AXIS)
+    non_finite = tl.zeros_like(mean)
+    if tl.max((mean != mean).to(tl.int32)) == 1:
+        non_finite = tl.sum(tl.where(active & ~(tl.abs(x) < float("inf")), x, 0), AXIS)
+    return count, mean, squares, non_finite
 
 
 @triton.jit

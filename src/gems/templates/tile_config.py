@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from ..meta.shapes import fit
 from ..plan.launch import tiles
 
 
@@ -19,3 +20,19 @@ class TileConfig:
             **{name: value for name, value in row.items() if name in names},
             launch_options={name: value for name, value in row.items() if name not in names},
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowTiles(TileConfig):
+    """Tiles that are as wide as a row, within limits, and have as many rows as fill `BLOCK` elements."""
+
+    MIN_COLUMNS: int
+    MAX_COLUMNS: int
+    BLOCK: int = 1
+
+    def columns(self, row_length: int) -> int:
+        return fit(row_length, self.MIN_COLUMNS, self.MAX_COLUMNS)
+
+    def shape(self, row_length: int) -> tuple[int, int]:
+        columns = self.columns(row_length)
+        return max(self.BLOCK // columns, 1), columns

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -10,15 +11,20 @@ from ...language.blocks import offset_of, store, unravel
 from ...meta.array import Array, Strides
 from ...meta.shapes import Shape, coalesce
 
-Axis = tuple[Shape, Strides]
-
 _SHORTEST_RUN = 16
 
 
-def axis_of(shape: Shape, strides: Shape) -> Axis:
+class MatrixAxis(NamedTuple):
+    """The dimensions that make up the rows, or the columns."""
+
+    sizes: Shape
+    strides: Strides
+
+
+def axis_of(shape: Shape, strides: Shape) -> MatrixAxis:
     """Nothing reads the first size, so it is left out of what a kernel is compiled for."""
     sizes, (steps,) = coalesce(shape, [strides])
-    return (0, *sizes[1:]), Strides(steps or (0,))
+    return MatrixAxis((0, *sizes[1:]), Strides(steps or (0,)))
 
 
 @dataclass(frozen=True)
@@ -34,31 +40,31 @@ class Matrices:
         return sizes[0], math.prod(sizes[1:split]), math.prod(sizes[split:])
 
     @property
-    def rows(self) -> Axis:
+    def rows(self) -> MatrixAxis:
         return axis_of(self.array.shape[1 : 1 + self.row_dims], self.array.strides[1 : 1 + self.row_dims])
 
     @property
-    def columns(self) -> Axis:
+    def columns(self) -> MatrixAxis:
         return self.transpose().rows
 
     @property
-    def is_turned(self) -> bool:
+    def is_column_major(self) -> bool:
         """Whether neighbours in memory lie down a column rather than along a row."""
-        (sizes, strides), (_, column_strides) = self.rows, self.columns
+        (sizes, strides), column_strides = self.rows, self.columns.strides
         if column_strides[-1] == 1 or strides[-1] == 0:
             return False
         is_long = len(sizes) == 1 or sizes[-1] >= _SHORTEST_RUN
         return abs(strides[-1]) * (1 if is_long else _SHORTEST_RUN) < abs(column_strides[-1])
 
     @property
-    def arguments(self) -> tuple[Array, int, Axis, Axis, bool]:
+    def arguments(self) -> tuple[Array, int, MatrixAxis, MatrixAxis, bool]:
         # A lone matrix gets the stride 0, which is compiled in.
         return (
             self.array,
             self.array.strides[0] * (self.shape[0] > 1),
             self.rows,
             self.columns,
-            self.is_turned,
+            self.is_column_major,
         )
 
     def transpose(self) -> "Matrices":
@@ -67,17 +73,21 @@ class Matrices:
 
 
 @triton.jit
-def offsets(indices, end, axis, IS_ALONG_LANES: tl.constexpr):
-    """Across the lanes indices are clamped: a CPU then keeps the offsets, and divides only once."""
-    if len(axis[0]) > 1 and not IS_ALONG_LANES:
+def offsets(indices, end, sizes, strides, IS_INNERMOST: tl.constexpr):
+    """Of rows or columns, given the fields of their `MatrixAxis`.
+
+    Along a tile's outer axis the indices are clamped. The CPU back end then keeps the offsets in a buffer,
+    and does not repeat the divisions for each vector.
+    """
+    if len(sizes) > 1 and not IS_INNERMOST:
         indices = tl.minimum(indices, end)
-    return offset_of(unravel(indices, axis[0]), axis[1])
+    return offset_of(unravel(indices, sizes), strides)
 
 
 @triton.jit
-def load_tile(ptr, rows, in_rows, columns, in_columns, TURNED: tl.constexpr):
+def load_tile(ptr, rows, in_rows, columns, in_columns, COLUMN_MAJOR: tl.constexpr):
     """`rows` and `columns` are offsets."""
-    if TURNED:
+    if COLUMN_MAJOR:
         tile = tl.load(ptr + columns[:, None] + rows[None, :], in_columns[:, None] & in_rows[None, :], 0).T
     else:
         tile = tl.load(ptr + rows[:, None] + columns[None, :], in_rows[:, None] & in_columns[None, :], 0)
@@ -85,8 +95,8 @@ def load_tile(ptr, rows, in_rows, columns, in_columns, TURNED: tl.constexpr):
 
 
 @triton.jit
-def store_tile(ptr, tile, rows, in_rows, columns, in_columns, TURNED: tl.constexpr):
-    if TURNED:
+def store_tile(ptr, tile, rows, in_rows, columns, in_columns, COLUMN_MAJOR: tl.constexpr):
+    if COLUMN_MAJOR:
         store(ptr + columns[:, None] + rows[None, :], tile.T, in_columns[:, None] & in_rows[None, :])
     else:
         store(ptr + rows[:, None] + columns[None, :], tile, in_rows[:, None] & in_columns[None, :])

@@ -15,8 +15,8 @@ from ...meta.shapes import Shape, contiguous_strides, per_axis
 from ...plan.builder import active, empty, guard_setting, on_cpu
 from ...templates.copying import contiguous
 from ..blas.matmul import dot_precision
+from .axes import Window
 from .passes import convolve, weight_gradient
-from .walks import Window
 
 # What torch's choice of a library for a convolution depends on.
 _CPU_LIBRARY_SETTINGS = (

@@ -15,64 +15,65 @@ from ...plan.launch import launch, tiles
 from ...templates.copying import bits
 from .matrices import Matrices, load_tile, offsets, store_tile
 
-Margins = Sequence[tuple[int, int]]
+Padding = Sequence[tuple[int, int]]
 
 
-@triton.jit(do_not_specialize=["frame_rows", "frame_sizes", "firsts", "ends"])
+@triton.jit(do_not_specialize=["padded_rows", "padded_sizes", "firsts", "ends"])
 def _rearrange(
-    out_ptr, out_rows, out_columns, x_ptr, x_rows, x_columns, TURNED: tl.constexpr, m, n, out_n,
-    frame_ptr, frame_rows, frame_sizes, firsts, ends,
+    out_ptr, out_rows, out_columns, x_ptr, x_rows, x_columns, COLUMN_MAJOR: tl.constexpr, m, n, out_n,
+    padded_ptr, padded_rows, padded_sizes, firsts, ends,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     row_tile, column_tile = unravel(tl.program_id(0).to(INDEX), (1, tl.cdiv(out_n, COLUMNS)))
     rows, columns = row_tile * ROWS + tl.arange(0, ROWS), column_tile * COLUMNS + tl.arange(0, COLUMNS)
     if row_tile * ROWS < m:
-        in_x = offsets(rows, m, x_rows, TURNED)
-        tile = load_tile(x_ptr, in_x, rows < m, offsets(columns, n, x_columns, True), columns < n, TURNED)
-        in_out = offsets(columns, n, out_columns, True)
-        store_tile(out_ptr, tile, offsets(rows, m, out_rows, False), rows < m, in_out, columns < out_n, False)
-    if frame_ptr is not None:
-        place, is_margin = unravel(rows, frame_sizes), rows < 0
+        x_row_offsets = offsets(rows, m, *x_rows, COLUMN_MAJOR)
+        x_column_offsets = offsets(columns, n, *x_columns, True)
+        tile = load_tile(x_ptr, x_row_offsets, rows < m, x_column_offsets, columns < n, COLUMN_MAJOR)
+        column_offsets = offsets(columns, n, *out_columns, True)
+        row_offsets = offsets(rows, m, *out_rows, False)
+        store_tile(out_ptr, tile, row_offsets, rows < m, column_offsets, columns < out_n, False)
+    if padded_ptr is not None:
+        coordinates, is_padding = unravel(rows, padded_sizes), rows < 0
         for dim in tl.static_range(len(firsts)):
-            is_margin |= (place[dim + 1] < firsts[dim]) | (place[dim + 1] >= ends[dim])
-        zeros = tl.zeros((ROWS, COLUMNS), frame_ptr.dtype.element_ty)
-        store_tile(
-            frame_ptr, zeros, rows * out_n, is_margin & (rows < frame_rows), columns, columns < out_n, False
-        )
+            is_padding |= (coordinates[dim + 1] < firsts[dim]) | (coordinates[dim + 1] >= ends[dim])
+        zeros = tl.zeros((ROWS, COLUMNS), padded_ptr.dtype.element_ty)
+        is_padding &= rows < padded_rows
+        store_tile(padded_ptr, zeros, rows * out_n, is_padding, columns, columns < out_n, False)
 
 
-def rearrange(out: Array, x: Array, frame: Array | None = None, margins: Margins = ()) -> Array:
+def rearrange(out: Array, x: Array, padded: Array | None = None, padding: Padding = ()) -> Array:
     """Copies `x` into `out`, whose last dimension may be longer and then ends in zeros.
 
-    If `out` is the inside of a contiguous `frame`, the margins are zeroed too.
+    If `out` is the inside of a contiguous `padded`, the padding is zeroed too.
     """
     order = [*(dim for dim in x.memory_order if dim != x.ndim - 1), x.ndim - 1]
     target, source = (Matrices(bits(each).permute(order).unsqueeze(0), x.ndim - 1) for each in (out, x))
     (_, m, n), out_n = source.shape, out.shape[-1]
     rows = m
-    framing: tuple[Any, ...] = (None,) * 5
-    if frame:
-        rows, sizes = math.prod(frame.shape[:-1]), frame.shape[-1 - len(margins) : -1]
-        ends = [size - after for size, (_, after) in zip(sizes, margins, strict=True)]
-        framing = (bits(frame), rows, (0, *sizes), [before for before, _ in margins], ends)
+    padding_arguments: tuple[Any, ...] = (None,) * 5
+    if padded:
+        rows, sizes = math.prod(padded.shape[:-1]), padded.shape[-1 - len(padding) : -1]
+        ends = [size - after for size, (_, after) in zip(sizes, padding, strict=True)]
+        padding_arguments = (bits(padded), rows, (0, *sizes), [before for before, _ in padding], ends)
     config = tiles("rearrange", columns=out_n)
     launch(
         _rearrange, cdiv(rows, config["ROWS"]) * cdiv(out_n, config["COLUMNS"]),
         target.array, target.rows, target.columns, source.array, source.rows, source.columns,
-        source.is_turned, m, n, out_n, *framing, **config,
+        source.is_column_major, m, n, out_n, *padding_arguments, **config,
     )  # fmt: skip
     return out
 
 
-def packed(x: Array, margins: Margins = (), multiple: int = 1) -> Array:
-    """Contiguous, with margins on the dimensions before the last, which is rounded up to `multiple`."""
-    first, channels = x.ndim - 1 - len(margins), cdiv(x.shape[-1], multiple) * multiple
-    sizes = [size + sum(margin) for size, margin in zip(x.shape[first:-1], margins, strict=True)]
+def packed(x: Array, padding: Padding = (), multiple: int = 1) -> Array:
+    """Contiguous, with padding on the dimensions before the last, which is rounded up to `multiple`."""
+    first, channels = x.ndim - 1 - len(padding), cdiv(x.shape[-1], multiple) * multiple
+    sizes = [size + sum(sides) for size, sides in zip(x.shape[first:-1], padding, strict=True)]
     shape = (*x.shape[:first], *sizes, channels)
     if shape == x.shape and x.is_contiguous:
         return x
-    inside = frame = empty(shape, x.dtype)
-    for dim, (before, _) in enumerate(margins, first):
+    inside = padded = empty(shape, x.dtype)
+    for dim, (before, _) in enumerate(padding, first):
         inside = inside.narrow(dim, before, x.shape[dim])
-    rearrange(inside, x, frame if inside.shape != shape else None, margins)
-    return frame
+    rearrange(inside, x, padded if inside.shape != shape else None, padding)
+    return padded

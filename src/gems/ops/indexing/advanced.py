@@ -18,7 +18,7 @@ from ...plan.number import number
 from ...templates.copying import bits, from_host, full
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
-from ...templates.indexed_view import IndexedView, resolve, slices_along, unexpanded
+from ...templates.indexed_view import IndexedView, slices_along, without_broadcast, wrap_index
 from ...templates.scattering import scatter
 from .masks import nonzero
 from .updates import INDICES, updating
@@ -27,14 +27,14 @@ Indices = list[Array | None]
 
 
 @triton.jit
-def _advanced(offset, index, extent, step, active):
-    index, is_valid = resolve(index, extent, True)
+def _add_offset(offset, index, extent, step, active):
+    index, is_valid = wrap_index(index, extent, True)
     tl.device_assert(is_valid | ~active, "index out of range")
     return offset + index * step
 
 
 @triton.jit
-def _chosen(old, is_chosen, new):
+def _replace_where(old, is_chosen, new):
     return tl.where(is_chosen, new, old)
 
 
@@ -57,7 +57,7 @@ def _by_dim(x: Array, indices: Indices) -> dict[int, Array]:
     return {dim: index.expand(shape) for dim, index in by_dim.items()}
 
 
-def _each_alone(x: Array, indices: Indices) -> list[IndexedView]:
+def _view_per_index(x: Array, indices: Indices) -> list[IndexedView]:
     """What each index would pick if the others were all 0."""
     by_dim = _by_dim(x, indices)
     dims, others = list(by_dim), [dim for dim in range(x.ndim) if dim not in by_dim]
@@ -71,32 +71,33 @@ def _each_alone(x: Array, indices: Indices) -> list[IndexedView]:
     ]
 
 
-def _together(parts: list[IndexedView]) -> IndexedView:
-    """Sums several indices into one, and checks them."""
-    first, step = parts[0], math.gcd(*(part.step for part in parts)) or 1
-    if len(parts) == 1 or 0 in first.shape:
+def _combined_view(views: list[IndexedView]) -> IndexedView:
+    """Checks several indices, and sums them into one index of offsets."""
+    first, step = views[0], math.gcd(*(each.index_stride for each in views)) or 1
+    if len(views) == 1 or 0 in first.shape:
         return first
     total: Any = 0
-    for part in parts:
-        index = unexpanded(part.index)
+    for each in views:
+        index = without_broadcast(each.index)
         shape = broadcast_shapes(index.shape, getattr(total, "shape", ()))
-        scale = number(part.step // step).to(torch.int64)
-        elementwise(_advanced, summed := empty(shape, torch.int64), total, index, part.extent, scale)
+        scale = number(each.index_stride // step).to(torch.int64)
+        elementwise(_add_offset, summed := empty(shape, torch.int64), total, index, each.extent, scale)
         total = summed
-    extent = 1 + sum((part.extent - 1) * part.step for part in parts) // step
+    extent = 1 + sum((each.extent - 1) * each.index_stride for each in views) // step
     return IndexedView(first.array, first.strides, total.expand(first.shape), extent, step)
 
 
 @op("index.Tensor")
 def index(x: Array, indices: Indices) -> Array:
-    parts = _each_alone(x, indices)
-    places = _together(parts)
-    voters = [x.as_strided(places.shape, places.strides), *(part.index for part in parts)]
-    if not on_cpu() and len({part.index.strides for part in parts}) > 1:
-        # Elsewhere torch first makes indices of different strides contiguous.
-        walked = [1 if stride else size for size, stride in zip(places.shape, places.strides, strict=True)]
-        voters[1:] = [iota(walked)]
-    return gather(empty(places.shape, x.dtype, elementwise_strides(places.shape, voters)), places)
+    views = _view_per_index(x, indices)
+    view = _combined_view(views)
+    # The result is laid out as TensorIterator would for these operands.
+    layout_models = [x.as_strided(view.shape, view.strides), *(each.index for each in views)]
+    if not on_cpu() and len({each.index.strides for each in views}) > 1:
+        # On a GPU torch first makes indices of different strides contiguous.
+        index_shape = [1 if stride else size for size, stride in zip(view.shape, view.strides, strict=True)]
+        layout_models[1:] = [iota(index_shape)]
+    return gather(empty(view.shape, x.dtype, elementwise_strides(view.shape, layout_models)), view)
 
 
 @updating("index_put", keeps_strides=True)
@@ -111,15 +112,15 @@ def index_put(x: Array, indices: Indices, values: Array, accumulate: bool) -> No
         require(mask.shape and mask.shape == x.shape[dim : dim + mask.ndim])
         require(len(indices) - 1 + mask.ndim <= x.ndim)
         trailing = (1,) * (x.ndim - dim - mask.ndim)
-        spread = mask.as_strided(mask.shape + trailing, (*mask.strides, *trailing))
-        elementwise(_chosen, bits(x), bits(x), spread, bits(values))
+        broadcast = mask.as_strided(mask.shape + trailing, (*mask.strides, *trailing))
+        elementwise(_replace_where, bits(x), bits(x), broadcast, bits(values))
         return
-    parts = _each_alone(x, indices)
-    places = _together(parts)
-    values = values.expand(places.shape)
-    if len(parts) == 1 and not is_one_mask and 0 not in places.shape:
-        places.check()
-    scatter(places, values, "sum" if accumulate else "set", is_unique=is_one_mask, in_order=accumulate)
+    views = _view_per_index(x, indices)
+    view = _combined_view(views)
+    values = values.expand(view.shape)
+    if len(views) == 1 and not is_one_mask and 0 not in view.shape:
+        view.check()
+    scatter(view, values, "sum" if accumulate else "set", is_unique=is_one_mask, in_order=accumulate)
 
 
 @op("_index_put_impl_")

@@ -13,15 +13,16 @@ from ...language.combiners import plus
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, opmath
-from ...meta.shapes import cdiv, fit
+from ...meta.shapes import cdiv
 from ...plan.builder import empty, on_cpu
-from ...plan.launch import launch, tiles
+from ...plan.launch import launch
 from ...templates.copying import cast, contiguous, full
 from ...templates.determinism import decline_if_deterministic_on_gpu
 from ...templates.elementwise import elementwise, for_each
 from ...templates.indexed_view import elements_along
 from ...templates.reduction import Reduction, reduce
 from ...templates.scattering import scatter
+from ...templates.tile_config import RowTiles
 from .counting import segment_of_each
 from .embedding import table_gradient
 from .slices import index_select
@@ -32,42 +33,42 @@ MODES = SUM, MEAN, MAX = range(3)
 
 @triton.jit
 def _reduce_bags(
-    out_ptr, sizes_ptr, winners_ptr, table_ptr, indices_ptr, offsets_ptr, scales_ptr, table_strides,
-    bags, count, rows, width, padding_idx, IS_MEAN: tl.constexpr, NO_WINNER: tl.constexpr,
+    out_ptr, sizes_ptr, argmax_ptr, table_ptr, indices_ptr, offsets_ptr, scales_ptr, table_strides,
+    bags, count, rows, width, padding_idx, IS_MEAN: tl.constexpr, EMPTY_ARGMAX: tl.constexpr,
     COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """With `winners_ptr` it takes the maximum."""
-    program, across = tl.program_id(0).to(INDEX), tl.maximum(tl.cdiv(width, COLUMNS), 1)
-    bag, column = program // across, program % across * COLUMNS + tl.arange(0, COLUMNS)
+    """With `argmax_ptr` it takes the maximum."""
+    program, column_tiles = tl.program_id(0).to(INDEX), tl.maximum(tl.cdiv(width, COLUMNS), 1)
+    bag, column = program // column_tiles, program % column_tiles * COLUMNS + tl.arange(0, COLUMNS)
     first = tl.load(offsets_ptr + bag)
     end = tl.load(offsets_ptr + bag + 1, bag + 1 < bags, count)
     is_inside = (first >= 0) & (first <= end) & (end <= count)
     tl.device_assert(is_inside & ((bag > 0) | (first == 0)), "offsets must ascend from 0 within the indices")
 
     total = widen(tl.zeros((COLUMNS,), table_ptr.dtype.element_ty))
-    winners, size = tl.full((COLUMNS,), NO_WINNER, INDEX), tl.zeros((), INDEX)
+    argmax, size = tl.full((COLUMNS,), EMPTY_ARGMAX, INDEX), tl.zeros((), INDEX)
     for position in range(first.to(INDEX), tl.where(is_inside, end, first).to(INDEX)):
         index = tl.load(indices_ptr + position)
         is_valid = (index >= 0) & (index < rows)
         tl.device_assert(is_valid, "index out of range")
-        counts = is_valid & (index != padding_idx)
+        is_counted = is_valid & (index != padding_idx)
         row_ptr = table_ptr + index.to(INDEX) * table_strides[0]
-        row = widen(tl.load(row_ptr + column * table_strides[1], counts & (column < width), 0))
-        if winners_ptr is not None:
-            wins = counts & ((size == 0) | (row > total))
-            total, winners = tl.where(wins, row, total), tl.where(wins, index.to(INDEX), winners)
+        row = widen(tl.load(row_ptr + column * table_strides[1], is_counted & (column < width), 0))
+        if argmax_ptr is not None:
+            wins = is_counted & ((size == 0) | (row > total))
+            total, argmax = tl.where(wins, row, total), tl.where(wins, index.to(INDEX), argmax)
         elif scales_ptr is not None:
-            total = tl.fma(row, widen(tl.load(scales_ptr + position, counts, 0)), total)
+            total = tl.fma(row, widen(tl.load(scales_ptr + position, is_counted, 0)), total)
         else:
             total += row
-        size += counts.to(INDEX)
+        size += is_counted.to(INDEX)
 
     if IS_MEAN:
         total = libdevice.div_rn(total, tl.maximum(size, 1).to(total.dtype))
     store(out_ptr + bag * width + column, total, column < width)
-    store(sizes_ptr + bag, size, program % across == 0)
-    if winners_ptr is not None:
-        store(winners_ptr + bag * width + column, winners, column < width)
+    store(sizes_ptr + bag, size, program % column_tiles == 0)
+    if argmax_ptr is not None:
+        store(argmax_ptr + bag * width + column, argmax, column < width)
 
 
 @triton.jit
@@ -81,8 +82,8 @@ def _scaled(grad, scale, INVERTS: tl.constexpr):
 
 
 @triton.jit
-def _unless_empty(winner, size):
-    return tl.where(size > 0, winner, -1)
+def _unless_empty(argmax, size):
+    return tl.where(size > 0, argmax, -1)
 
 
 @triton.jit
@@ -113,28 +114,32 @@ def _forward(for_backward: bool) -> Callable[..., tuple[Array, ...]]:
         indices, offsets = (contiguous(cast(each, integer)) for each in (indices, offsets))
         bags, (rows, width) = offsets.numel - include_last_offset, table.shape
         require(bags > 0, "empty tensor")
-        if include_last_offset and on_cpu():  # Where it is not, torch's kernels disagree.
+        if include_last_offset and on_cpu():  # torch's kernels disagree on any other last offset.
             for_each(_assert_equal, (), offsets.select(0, bags), indices.numel)
 
         out = empty([bags, width], table.dtype)
-        is_short = on_cpu() and (for_backward or mode != SUM)
+        has_one_size_per_bag = on_cpu() and (for_backward or mode != SUM)
         sizes = (
-            empty([bags], integer) if is_short or not include_last_offset else full([bags + 1], 0, integer)
+            empty([bags], integer)
+            if has_one_size_per_bag or not include_last_offset
+            else full([bags + 1], 0, integer)
         )
-        winners = empty([bags, width], integer) if mode == MAX else None
-        config = tiles("embedding_bag", width=width)
-        columns = fit(width, config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
+        argmax = empty([bags, width], integer) if mode == MAX else None
+        tiles = RowTiles.look_up("embedding_bag", width=width)
+        columns = tiles.columns(width)
         launch(
-            _reduce_bags, bags * max(cdiv(width, columns), 1), out, sizes, winners, table, indices, offsets,
+            _reduce_bags, bags * max(cdiv(width, columns), 1), out, sizes, argmax, table, indices, offsets,
             scales and contiguous(scales), table.strides, bags, indices.numel, rows, width, padding_idx,
-            mode == MEAN, 0 if on_cpu() else -1, columns, **config,
+            mode == MEAN, 0 if on_cpu() else -1, columns, **tiles.launch_options,
         )  # fmt: skip
 
-        # The other results have the shapes of torch's, whose quick sum on the CPU needs no bag numbers.
-        is_unit = table.strides[1] == 1 and (not scales or scales.strides[0] == 1)
-        is_quick = on_cpu() and mode == SUM and is_unit and table.dtype != torch.float64 and padding_idx < 0
-        bag_of_each = empty([0], integer) if is_quick else _bag_of_each(indices, offsets, bags)
-        return out, bag_of_each, sizes, winners or (sizes if on_cpu() else empty([0], integer))
+        # The other results have torch's shapes. Its fast path for sums on a CPU makes no bag numbers.
+        has_unit_strides = table.strides[1] == 1 and (not scales or scales.strides[0] == 1)
+        is_fast_path = (
+            on_cpu() and mode == SUM and has_unit_strides and table.dtype != torch.float64 and padding_idx < 0
+        )
+        bag_of_each = empty([0], integer) if is_fast_path else _bag_of_each(indices, offsets, bags)
+        return out, bag_of_each, sizes, argmax or (sizes if on_cpu() else empty([0], integer))
 
     return plan
 
@@ -145,36 +150,36 @@ op("_embedding_bag_forward_only", dtypes=FLOATS)(_forward(for_backward=False))
 
 @op("_embedding_bag_dense_backward", dtypes=FLOATS)
 def dense_backward(
-    grad: Array, indices: Array, bag_of_each: Array, sizes: Array, winners: Array, rows: int,
+    grad: Array, indices: Array, bag_of_each: Array, sizes: Array, argmax: Array, rows: int,
     scale_grad_by_freq: bool, mode: int, scales: Array | None, padding_idx: int,
 ) -> Array:  # fmt: skip
     require(grad.ndim == 2 and mode in MODES and indices.ndim == 1 and indices.dtype in INDICES)
     require(not scales or (mode, scales.dtype, scales.shape) == (SUM, grad.dtype, indices.shape))
     if mode == MAX:
         decline_if_deterministic_on_gpu()
-        require(winners.shape == grad.shape and sizes.ndim == 1 and sizes.numel >= grad.shape[0])
-        out, targets = full([rows, grad.shape[1]], 0, grad.dtype), empty(winners.shape, winners.dtype)
-        elementwise(_unless_empty, targets, winners, sizes.narrow(0, 0, grad.shape[0]).unsqueeze(1))
+        require(argmax.shape == grad.shape and sizes.ndim == 1 and sizes.numel >= grad.shape[0])
+        out, targets = full([rows, grad.shape[1]], 0, grad.dtype), empty(argmax.shape, argmax.dtype)
+        elementwise(_unless_empty, targets, argmax, sizes.narrow(0, 0, grad.shape[0]).unsqueeze(1))
         scatter(elements_along(out, 0, targets), grad, "sum")
         return out
     require(not (scale_grad_by_freq and on_cpu()), "torch counts frequencies in its own way")
     require(bag_of_each.shape == indices.shape)
-    shares = index_select(grad, 0, bag_of_each)
+    row_grads = index_select(grad, 0, bag_of_each)
     if scale := index_select(sizes, 0, bag_of_each) if mode == MEAN else scales:
-        unscaled, shares = shares, empty(shares.shape, opmath(grad.dtype))
-        elementwise(_scaled, shares, unscaled, scale.unsqueeze(1), mode == MEAN)
-    return table_gradient(shares, indices, rows, padding_idx, scale_grad_by_freq, grad.dtype)
+        unscaled, row_grads = row_grads, empty(row_grads.shape, opmath(grad.dtype))
+        elementwise(_scaled, row_grads, unscaled, scale.unsqueeze(1), mode == MEAN)
+    return table_gradient(row_grads, indices, rows, padding_idx, scale_grad_by_freq, grad.dtype)
 
 
 @op("_embedding_bag_backward", dtypes=FLOATS)
 def backward(
-    grad: Array, indices: Array, offsets: Array, bag_of_each: Array, sizes: Array, winners: Array, rows: int,
+    grad: Array, indices: Array, offsets: Array, bag_of_each: Array, sizes: Array, argmax: Array, rows: int,
     scale_grad_by_freq: bool, mode: int, sparse: bool, scales: Array | None, padding_idx: int,
 ) -> Array:  # fmt: skip
     require(not sparse, "sparse gradient")
     bag_of_each = _saved_or_found(bag_of_each, grad, indices, offsets)
     return dense_backward(
-        grad, indices, bag_of_each, sizes, winners, rows, scale_grad_by_freq, mode, scales, padding_idx
+        grad, indices, bag_of_each, sizes, argmax, rows, scale_grad_by_freq, mode, scales, padding_idx
     )
 
 

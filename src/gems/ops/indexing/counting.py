@@ -19,11 +19,11 @@ from .updates import INDICES
 
 
 @triton.jit
-def _ends_passed(position, ends_ptr, count, turns, active):
-    """By bisection."""
+def _count_ends_before(position, ends_ptr, count, steps, active):
+    """How many of the ascending ends are at most `position`, by bisection."""
     passed = tl.zeros_like(position)
-    for turn in range(turns):
-        further = passed + (1 << (turns - 1 - turn))
+    for step in range(steps):
+        further = passed + (1 << (steps - 1 - step))
         exists = active & (further <= count)
         passed = tl.where(exists & (tl.load(ends_ptr + (further - 1), exists) <= position), further, passed)
     return passed
@@ -39,7 +39,7 @@ def segment_of_each(size: int, ends: Array, dtype: torch.dtype) -> Array:
     """For each position below `size`, the number of its segment. `ends` ascends."""
     out = empty([size], dtype)
     elementwise(
-        _ends_passed, out, iota([size]), Pointer(contiguous(ends)), ends.numel, ends.numel.bit_length()
+        _count_ends_before, out, iota([size]), Pointer(contiguous(ends)), ends.numel, ends.numel.bit_length()
     )
     return out
 

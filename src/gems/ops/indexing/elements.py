@@ -16,7 +16,7 @@ from ...templates.indexed_view import IndexedView, elements_along, slices_along
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 
-def _places(x: Array, dim: int, index: Array) -> IndexedView:
+def _view(x: Array, dim: int, index: Array) -> IndexedView:
     x, index = at_least_1d(x), at_least_1d(index)
     dim = wrap_dim(dim, x.ndim)
     require(index.dtype in INDICES and index.ndim == x.ndim)
@@ -24,18 +24,18 @@ def _places(x: Array, dim: int, index: Array) -> IndexedView:
     return elements_along(x, dim, index)
 
 
-def _values(source: Array, places: IndexedView) -> Array:
+def _values(source: Array, view: IndexedView) -> Array:
     """The corner of `source` that the index covers."""
     source = at_least_1d(source)
-    require(source.dtype == places.array.dtype and source.ndim == len(places.shape))
-    require(all(needed <= size for needed, size in zip(places.shape, source.shape, strict=True)))
-    return source.as_strided(places.shape, source.strides)
+    require(source.dtype == view.array.dtype and source.ndim == len(view.shape))
+    require(all(needed <= size for needed, size in zip(view.shape, source.shape, strict=True)))
+    return source.as_strided(view.shape, source.strides)
 
 
 @op("gather")
 def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
     out = empty(index.shape, x.dtype)
-    gathering.gather(at_least_1d(out), _places(x, dim, index))
+    gathering.gather(at_least_1d(out), _view(x, dim, index))
     return out
 
 
@@ -45,10 +45,8 @@ def scatter(x: Array, dim: int, index: Array, source: Array | Number, *, reduce:
     require(reduce in updates and (reduce != "multiply" or on_cpu() or x.dtype in FLOATS))
     if reduce:
         decline_if_deterministic_on_gpu()
-    places = _places(x, dim, index).check()
-    scattering.scatter(
-        places, _values(source, places) if isinstance(source, Array) else source, updates[reduce]
-    )
+    view = _view(x, dim, index).check()
+    scattering.scatter(view, _values(source, view) if isinstance(source, Array) else source, updates[reduce])
 
 
 @updating("scatter_add", "scatter_reduce.two")
@@ -57,8 +55,8 @@ def scatter_reduce(
 ) -> None:
     if reduction == "prod":
         decline_if_deterministic_on_gpu()
-    places = _places(x, dim, index).check()
-    reduce_into(places, _values(source, places), reduction, include_self)
+    view = _view(x, dim, index).check()
+    reduce_into(view, _values(source, view), reduction, include_self)
 
 
 @op("take")
@@ -77,7 +75,7 @@ def put(x: Array, index: Array, source: Array, accumulate: bool) -> None:
     else:
         decline_if_deterministic()
     flat = reshape(x, x.numel)
-    places = slices_along(flat, 0, index, wraps=True).check()
-    scattering.scatter(places, reshape(source, *index.shape), "sum" if accumulate else "set")
+    view = slices_along(flat, 0, index, wraps=True).check()
+    scattering.scatter(view, reshape(source, *index.shape), "sum" if accumulate else "set")
     if flat.buffer is not x.buffer:
         copy(x, flat.view(*x.shape))

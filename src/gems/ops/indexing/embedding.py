@@ -21,12 +21,12 @@ from .updates import INDICES
 
 
 @triton.jit
-def _shared(grad, count):
+def _divide_by_count(grad, count):
     return grad * (1.0 / count.to(tl.float64)).to(grad.dtype)
 
 
 @triton.jit
-def _if_for_row(grad, index, row, padding_idx):
+def _gradient_if_row(grad, index, row, padding_idx):
     return tl.where((index == row) & (index != padding_idx), grad, 0)
 
 
@@ -35,15 +35,15 @@ def embedding(
     weight: Array, indices: Array, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Array:
     require(weight.ndim == 2 and indices.dtype in INDICES)
-    places = slices_along(weight, 0, indices)
-    return gather(empty(places.shape, weight.dtype), places)
+    view = slices_along(weight, 0, indices)
+    return gather(empty(view.shape, weight.dtype), view)
 
 
 def _divided_by_frequency(grad: Array, indices: Array, rows: int) -> Array:
     counts = slices_along(full([rows], 0, torch.int64), 0, indices)
     scatter(counts, 1, "sum")
     frequency = gather(empty(indices.shape, torch.int64), counts)
-    elementwise(_shared, out := empty(grad.shape, opmath(grad.dtype)), grad, frequency.unsqueeze(1))
+    elementwise(_divide_by_count, out := empty(grad.shape, opmath(grad.dtype)), grad, frequency.unsqueeze(1))
     return out
 
 
@@ -55,10 +55,10 @@ def table_gradient(
         grad = _divided_by_frequency(grad, indices, rows)
     count, width = grad.shape
     if count and tiles("table_gradient", rows=rows)["as_reduction"]:
-        # Few rows would have few owners to walk the index, so each row sums what is its own.
+        # A scatter in order has at most a program for each row. With few rows, a masked sum is faster.
         out, shape = empty([rows, width], dtype), (rows, count, width)
         operands = [grad.expand(shape), indices.unsqueeze(1), coordinate(shape, 0), padding_idx]
-        reduce(Reduction(plus, [0], [opmath(dtype)], _if_for_row), out, operands, [1])
+        reduce(Reduction(plus, [0], [opmath(dtype)], _gradient_if_row), out, operands, [1])
         return out
     # On the CPU torch rounds after every addition.
     total = full([rows, width], 0, dtype if on_cpu() else opmath(dtype))

@@ -1,4 +1,4 @@
-"""Ops on the elements that a mask selects. Its running count tells each of them its place in a list."""
+"""Ops on the elements that a mask selects. The mask's prefix sum gives each its rank among them."""
 
 import torch
 import triton
@@ -16,7 +16,7 @@ from ..reductions.logic import is_nonzero
 
 
 @triton.jit
-def _list_selected(value, is_selected, rank, out_ptr, active):
+def _compact(value, is_selected, rank, out_ptr, active):
     tl.store(out_ptr + (rank - 1), value, active & is_selected)
 
 
@@ -31,9 +31,9 @@ def _assert_enough(needed, available, active):
 
 
 @triton.jit
-def _next_of_list(old, is_selected, rank, list_ptr, length, active):
+def _take_by_rank(old, is_selected, rank, source_ptr, length, active):
     is_taken = active & is_selected & (rank <= length)
-    return tl.where(is_taken, tl.load(list_ptr + (rank - 1), is_taken), old)
+    return tl.where(is_taken, tl.load(source_ptr + (rank - 1), is_taken), old)
 
 
 def _counting_dtype(x: Array) -> torch.dtype:
@@ -52,7 +52,7 @@ def _selected(values: Array, mask: Array, dtype: torch.dtype) -> Array:
     ranks, count = _ranks(mask)
     out = empty([read_to_host(count)], dtype)
     if out.numel:
-        for_each(_list_selected, mask.shape, values, mask, ranks, Pointer(bits(out)))
+        for_each(_compact, mask.shape, values, mask, ranks, Pointer(bits(out)))
     return out
 
 
@@ -84,7 +84,7 @@ def _masked_scatter(out: Array, x: Array, mask: Array, source: Array) -> Array:
         ranks, count = _ranks(mask)
         for_each(_assert_enough, (), count, source.numel)
         elementwise(
-            _next_of_list, bits(out), bits(x), mask, ranks, Pointer(bits(contiguous(source))), source.numel
+            _take_by_rank, bits(out), bits(x), mask, ranks, Pointer(bits(contiguous(source))), source.numel
         )
     return out
 

@@ -20,30 +20,30 @@ from ...templates.scattering import scatter
 from .updates import INDICES, at_least_1d, reduce_into, updating
 
 
-def _places(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
+def _view(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
     require(index.ndim <= 1 and index.dtype in INDICES)
     return slices_along(at_least_1d(x), wrap_dim(dim, x.ndim), at_least_1d(index), wraps)
 
 
-def _values(source: Array, places: IndexedView) -> Array:
-    require(source.dtype == places.array.dtype and at_least_1d(source).shape == places.shape)
+def _values(source: Array, view: IndexedView) -> Array:
+    require(source.dtype == view.array.dtype and at_least_1d(source).shape == view.shape)
     return source
 
 
 @op("index_select")
 def index_select(x: Array, dim: int, index: Array) -> Array:
-    places = _places(x, dim, index)
+    view = _view(x, dim, index)
     require(x.shape or index.numel == 1)
-    out = empty(places.shape if x.shape else (), x.dtype)
-    gather(at_least_1d(out), places)
+    out = empty(view.shape if x.shape else (), x.dtype)
+    gather(at_least_1d(out), view)
     return out
 
 
 @updating("index_copy")
 def index_copy(x: Array, dim: int, index: Array, source: Array) -> None:
     require(index.dtype == torch.int64)
-    places = _places(x, dim, index).check()
-    scatter(places, _values(source, places))
+    view = _view(x, dim, index).check()
+    scatter(view, _values(source, view))
 
 
 @updating("index_fill.int_Scalar", "index_fill.int_Tensor", keeps_strides=True, dynamic=["value"])
@@ -53,19 +53,19 @@ def index_fill(x: Array, dim: int, index: Array, value: Array | Number) -> None:
         require(not value.shape)
         # torch takes it as a number, and refuses one that does not fit.
         value = from_host(value) if value.dtype == x.dtype else item(value)
-    scatter(_places(x, dim, index, wraps=True).check(), value)
+    scatter(_view(x, dim, index, wraps=True).check(), value)
 
 
 @updating("index_add", dynamic=["alpha"])
 def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Number | Scalar) -> None:
     require(source.ndim == x.ndim)
-    places = _places(x, dim, index).check()
-    values = _values(source, places)
+    view = _view(x, dim, index).check()
+    values = _values(source, view)
     if isinstance(alpha, Number):
         require(x.dtype in FLOATS or alpha.kind is not float)
         require(x.dtype == torch.bool or alpha.kind is not bool)
         elementwise(times, values := empty_like(source), source, As(alpha, x.dtype))
-    scatter(places, values, "sum")
+    scatter(view, values, "sum")
 
 
 @updating("index_reduce", dtypes=NUMERIC)
@@ -74,5 +74,5 @@ def index_reduce(
 ) -> None:
     decline_if_deterministic_on_gpu()
     require(source.ndim == x.ndim and reduction != "sum")
-    places = _places(x, dim, index).check()
-    reduce_into(places, _values(source, places), reduction, include_self)
+    view = _view(x, dim, index).check()
+    reduce_into(view, _values(source, view), reduction, include_self)

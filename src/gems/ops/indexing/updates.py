@@ -63,14 +63,14 @@ def _neutral(reduction: str, dtype: torch.dtype) -> Scalar:
     return {"prod": 1, "amax": extreme(dtype, False), "amin": extreme(dtype, True)}.get(reduction, 0)
 
 
-def reduce_into(places: IndexedView, values: Array, reduction: Any, include_self: bool) -> None:
-    out = places.array
+def reduce_into(view: IndexedView, values: Array, reduction: Any, include_self: bool) -> None:
+    out = view.array
     require(reduction in ("sum", "prod", "mean", "amax", "amin"))
     require(out.dtype != torch.bool or reduction == "sum" or (on_cpu() and reduction != "mean"))
     if not include_self:
-        scatter(places, _neutral(reduction, out.dtype))
-    scatter(places, values, "sum" if reduction == "mean" else reduction)
+        scatter(view, _neutral(reduction, out.dtype))
+    scatter(view, values, "sum" if reduction == "mean" else reduction)
     if reduction == "mean":
         counts = fill(empty(out.shape, out.dtype, out.strides), int(include_self))
-        scatter(replace(places, array=counts), 1, "sum")
+        scatter(replace(view, array=counts), 1, "sum")
         elementwise(_average, out, out, counts)

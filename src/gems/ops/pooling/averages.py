@@ -11,15 +11,17 @@ from ...meta.dtypes import FLOATS, HALVES
 from ...plan.builder import on_cpu
 from ...templates.determinism import decline_if_deterministic_on_gpu
 from ..resampling.separable import resample
-from ..resampling.taps import Taps, spans
-from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
+from ..resampling.taps import Taps, index_ranges
+from .windows import PoolAxis, adaptive, empty_in, pooled_shape, result_format, sliding
 
 
-def _taps(axis: Windows, counts_padding: bool = False, divisor: int | None = None) -> Taps:
-    places = np.arange(axis.outputs) * axis.step
-    starts = places // axis.unit - axis.padding
-    ends = np.minimum(-(-(places + axis.reach) // axis.unit) - axis.padding, axis.inputs + axis.padding)
-    indices = spans(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
+def _taps(axis: PoolAxis, counts_padding: bool = False, divisor: int | None = None) -> Taps:
+    origins = np.arange(axis.outputs) * axis.step
+    starts = origins // axis.denominator - axis.padding
+    ends = np.minimum(
+        -(-(origins + axis.span) // axis.denominator) - axis.padding, axis.inputs + axis.padding
+    )
+    indices = index_ranges(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
     counts = (ends - starts)[:, None] if counts_padding else (indices >= 0).sum(1, keepdims=True)
     return Taps(axis.inputs, indices, (indices >= 0) / (divisor or counts))
 
@@ -31,7 +33,7 @@ def _sliding_taps(
     axes = sliding(x, rank, kernel, stride, padding, [1], ceil_mode)
     require(divisor != 0)
     if rank == 3:
-        require(all(axis.inputs >= axis.reach for axis in axes) and not (on_cpu() and x.dtype in HALVES))
+        require(all(axis.inputs >= axis.span for axis in axes) and not (on_cpu() and x.dtype in HALVES))
     divisors = [divisor, *[divisor and 1] * (rank - 1)]
     return [_taps(axis, counts_padding, own) for axis, own in zip(axes, divisors, strict=True)]
 
@@ -41,7 +43,7 @@ def _average(x: Array, axes: list[Taps]) -> Array:
     return resample(empty_in(layout, pooled_shape(x, axes), x.dtype), x, axes)
 
 
-def _spread(grad: Array, x: Array, axes: list[Taps]) -> Array:
+def _gradient(grad: Array, x: Array, axes: list[Taps]) -> Array:
     require((grad.shape, grad.dtype) == (pooled_shape(x, axes), x.dtype))
     layout = result_format(x, len(axes), keeps_format=len(axes) == 2)
     return resample(empty_in(layout, x.shape, x.dtype), grad, [axis.transposed() for axis in axes])
@@ -56,7 +58,7 @@ def _declare(rank: int) -> None:
     def avg_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
         if rank == 3:
             decline_if_deterministic_on_gpu()
-        return _spread(grad, x, _sliding_taps(x, rank, *options))
+        return _gradient(grad, x, _sliding_taps(x, rank, *options))
 
     @op(f"_adaptive_avg_pool{rank}d", dtypes=FLOATS)
     def adaptive_avg_pool(x: Array, size: list[int]) -> Array:
@@ -65,7 +67,7 @@ def _declare(rank: int) -> None:
     @op(f"_adaptive_avg_pool{rank}d_backward", dtypes=FLOATS)
     def adaptive_avg_pool_backward(grad: Array, x: Array) -> Array:
         decline_if_deterministic_on_gpu()
-        return _spread(grad, x, list(map(_taps, adaptive(x, rank, grad.shape[-rank:]))))
+        return _gradient(grad, x, list(map(_taps, adaptive(x, rank, grad.shape[-rank:]))))
 
 
 _declare(2)

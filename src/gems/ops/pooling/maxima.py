@@ -20,15 +20,15 @@ from ...templates.indexed_view import IndexedView
 from ...templates.outputs import laid_out_alike
 from ...templates.scattering import scatter
 from . import kernels
-from .windows import Windows, adaptive, empty_in, pooled_shape, result_format, sliding
+from .windows import PoolAxis, adaptive, empty_in, pooled_shape, result_format, sliding
 
 
-def _order(x: Array, axes: Sequence[Windows], keeps_format: bool, unbatched_model: Array) -> Sequence[int]:
+def _order(x: Array, axes: Sequence[PoolAxis], keeps_format: bool, unbatched_model: Array) -> Sequence[int]:
     """The dimensions of the results, from the outermost in memory.
 
     Only `max_pool3d` keeps channels last without a batch, if `unbatched_model` is dense in that order.
     """
-    require(all((axis.inputs + 1) * (axis.unit + 1) < 2**30 for axis in axes), "too large")
+    require(all((axis.inputs + 1) * (axis.denominator + 1) < 2**30 for axis in axes), "too large")
     if keeps_format and x.ndim == 4 and len(axes) == 3:
         # torch takes such strides for those of a batch of two-dimensional images, and may raise.
         is_plain = suggested_format(x) == suggested_format(unbatched_model) == torch.contiguous_format
@@ -43,7 +43,7 @@ def _empty_in_order(shape: Shape, dtype: torch.dtype, order: Sequence[int]) -> A
     return empty(shape, dtype, strides_in_order(shape, order))
 
 
-def _pool(x: Array, axes: list[Windows], keeps_format: bool = True) -> tuple[Array, Array]:
+def _pool(x: Array, axes: list[PoolAxis], keeps_format: bool = True) -> tuple[Array, Array]:
     require(x.dtype in FLOATS or on_cpu())
     order, shape = _order(x, axes, keeps_format, unbatched_model=x), pooled_shape(x, axes)
     if x.dtype not in FLOATS and order[-1] != x.ndim - 1:
@@ -51,12 +51,14 @@ def _pool(x: Array, axes: list[Windows], keeps_format: bool = True) -> tuple[Arr
         require(math.prod(x.shape[-len(axes) :]) < 2 ** (8 * x.dtype.itemsize - 1), "too large")
     out, indices = (_empty_in_order(shape, dtype, order) for dtype in (x.dtype, torch.int64))
     lowest = -math.inf if x.dtype in FLOATS else limits(x.dtype)[0]
-    loop_sizes = [axis.most_taps for axis in axes]
-    kernels.over_pixels(kernels.maxima, out, indices, dense_in_order(x, order), axes, loop_sizes, lowest)
+    loop_sizes = [axis.max_taps for axis in axes]
+    kernels.over_pixels(kernels.max_pool, out, indices, dense_in_order(x, order), axes, loop_sizes, lowest)
     return out, indices
 
 
-def _gradient(grad: Array, x: Array, indices: Array, axes: list[Windows], keeps_format: bool = True) -> Array:
+def _gradient(
+    grad: Array, x: Array, indices: Array, axes: list[PoolAxis], keeps_format: bool = True
+) -> Array:
     require(grad.shape == indices.shape == pooled_shape(x, axes))
     require((grad.dtype, indices.dtype) == (x.dtype, torch.int64))
     order = _order(x, axes, keeps_format, unbatched_model=grad if on_cpu() else x)
@@ -65,9 +67,9 @@ def _gradient(grad: Array, x: Array, indices: Array, axes: list[Windows], keeps_
     if not tiles("scatter_strategy")["at_once"]:
         scatter(_zeroed_view(out, indices, len(axes)), grad, "sum")
         return out
-    loop_sizes = [axis.most_covering for axis in axes]
+    loop_sizes = [axis.max_windows_per_input for axis in axes]
     operands = dense_in_order(indices, order), dense_in_order(grad, order)
-    kernels.over_pixels(kernels.gathered_gradient, out, *operands, axes, loop_sizes)
+    kernels.over_pixels(kernels.max_pool_gradient, out, *operands, axes, loop_sizes)
     return out
 
 
@@ -101,7 +103,7 @@ def max_unpool3d(x: Array, indices: Array, size: list[int], stride: list[int], p
 
 @op("max_pool2d_backward", dtypes=FLOATS)
 def max_pool2d_backward(grad: Array, x: Array, *options: Any) -> Array:
-    """No indices were saved, so the winners are found again."""
+    """No indices were saved, so the maxima are found again."""
     axes = sliding(x, 2, *options)
     return _gradient(grad, x, _pool(x, axes)[1], axes)
 

@@ -14,51 +14,53 @@ from ...plan.builder import empty
 from ..resampling.taps import Taps
 
 
-class Windows(NamedTuple):
-    """Along one axis, window `k` goes from `floor(k * step / unit)` to `ceil((k * step + reach) / unit)`.
+class PoolAxis(NamedTuple):
+    """Window `k` goes from `floor(k * step / denominator)` to `ceil((k * step + span) / denominator)`.
 
-    Both ends count from the start of the padding.
+    Both ends count from the start of the padding. Only adaptive pools have a denominator other than 1.
     """
 
     inputs: int
     outputs: int
     step: int
-    reach: int
-    unit: int = 1
+    span: int
+    denominator: int = 1
     padding: int = 0
     dilation: int = 1
 
     @property
-    def most_taps(self) -> int:
-        longest = cdiv(self.reach, self.unit) + bool(self.step % self.unit)
+    def max_taps(self) -> int:
+        longest = cdiv(self.span, self.denominator) + bool(self.step % self.denominator)
         return cdiv(min(longest, self.inputs), self.dilation)
 
     @property
-    def most_covering(self) -> int:
-        """How many windows one input may lie in."""
-        return min(cdiv(self.reach + self.unit - math.gcd(self.step, self.unit), self.step), self.outputs)
+    def max_windows_per_input(self) -> int:
+        return min(
+            cdiv(self.span + self.denominator - math.gcd(self.step, self.denominator), self.step),
+            self.outputs,
+        )
 
 
 def sliding(
     x: Array, rank: int, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int],
     ceil_mode: bool,
-) -> list[Windows]:  # fmt: skip
+) -> list[PoolAxis]:  # fmt: skip
     axes, options = [], [per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation)]
     for inputs, size, step, pad, spacing in zip(_sizes(x, rank), *options, strict=True):
         require(min(size, step, spacing) > 0 and 0 <= pad <= size // 2)
-        reach = (size - 1) * spacing + 1
-        outputs = (inputs + 2 * pad - reach + ceil_mode * (step - 1)) // step + 1
+        span = (size - 1) * spacing + 1
+        outputs = (inputs + 2 * pad - span + ceil_mode * (step - 1)) // step + 1
         outputs -= ceil_mode and (outputs - 1) * step >= inputs + pad
-        require(outputs > 0 and max(reach, step) < 2**30)
-        axes.append(Windows(inputs, outputs, step, reach, 1, pad, spacing))
+        require(outputs > 0 and max(span, step) < 2**30)
+        axes.append(PoolAxis(inputs, outputs, step, span, 1, pad, spacing))
     return axes
 
 
-def adaptive(x: Array, rank: int, size: Sequence[int]) -> list[Windows]:
+def adaptive(x: Array, rank: int, size: Sequence[int]) -> list[PoolAxis]:
     require(len(size) == rank and min(size) >= 0)
     require(min(size), "empty tensor")
     return [
-        Windows(inputs, outputs, inputs, inputs, outputs)
+        PoolAxis(inputs, outputs, inputs, inputs, outputs)
         for inputs, outputs in zip(_sizes(x, rank), size, strict=True)
     ]
 
@@ -68,7 +70,7 @@ def _sizes(x: Array, rank: int) -> Shape:
     return x.shape[-rank:]
 
 
-def pooled_shape(x: Array, axes: Sequence[Windows | Taps]) -> Shape:
+def pooled_shape(x: Array, axes: Sequence[PoolAxis | Taps]) -> Shape:
     return (*x.shape[: -len(axes)], *(axis.outputs for axis in axes))
 
 

@@ -48,7 +48,11 @@ def _pick(x, is_chosen, AXIS: tl.constexpr):
 
 @triton.jit
 def _first_of_tile(x, position, worst, IS_MAX, POSITION, KEEPS_BITS, active, count, AXIS: tl.constexpr):
-    """NaN's positions are made negative, so that the least of them all is the winner's."""
+    """The best value and its first position, by one `min` over ranks.
+
+    An element's rank is its position if it equals the best, a negative number in the same order if it is
+    NaN, and `NOWHERE` otherwise.
+    """
     NOWHERE: tl.constexpr = 2 ** (POSITION.primitive_bitwidth - 1) - 1
     x, position = tl.where(active, x, tl.full((), worst, x.dtype)), position.to(POSITION)
     best = tl.max(x, AXIS) if IS_MAX else tl.min(x, AXIS)

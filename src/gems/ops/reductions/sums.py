@@ -70,8 +70,8 @@ def trace(x: Array) -> Array:
 
 
 @triton.jit
-def _logarithm(peak, total):
-    return libdevice.log(total) + peak
+def _logarithm(row_max, total):
+    return libdevice.log(total) + row_max
 
 
 @op("logsumexp")

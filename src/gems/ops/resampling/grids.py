@@ -1,4 +1,4 @@
-"""`grid_sample` in two dimensions. A first pass turns each point of the grid into taps."""
+"""`grid_sample` in two dimensions. A first pass turns each grid point into taps: pixels and weights."""
 
 import torch
 import triton
@@ -20,23 +20,23 @@ from ...templates.operands import Pointer
 from ...templates.reduction import Reduction, reduce
 from ...templates.scattering import scatter
 
-_SIDES = {0: 2, 1: 1, 2: 4}  # Taps along an axis, by torch's mode: bilinear, nearest, bicubic.
+_AXIS_TAPS = {0: 2, 1: 1, 2: 4}  # Taps along an axis, by torch's mode: bilinear, nearest, bicubic.
 _PADDINGS = {0: "zeros", 1: "border", 2: "reflection"}
 
 
 @triton.jit
-def _folded(place, size, PADDING: tl.constexpr, ALIGNED: tl.constexpr):
-    """A place brought into the image as the padding says, and the slope of that."""
-    slope = tl.full(place.shape, 1, place.dtype)
+def _apply_padding(coordinate, size, PADDING: tl.constexpr, ALIGN_CORNERS: tl.constexpr):
+    """A coordinate brought into the image as the padding mode says, and the derivative of that."""
+    slope = tl.full(coordinate.shape, 1, coordinate.dtype)
     if PADDING == "reflection":
-        edge, span = (0.0 if ALIGNED else -0.5), (size - 1 if ALIGNED else size)
-        along = libdevice.fmod(tl.abs(place - edge), tl.zeros_like(place) + 2 * span)
-        slope = tl.where((place < edge) != (along > span), -slope, slope)
-        place = tl.where(along > span, 2 * span - along, along) + edge
+        edge, span = (0.0 if ALIGN_CORNERS else -0.5), (size - 1 if ALIGN_CORNERS else size)
+        offset = libdevice.fmod(tl.abs(coordinate - edge), tl.zeros_like(coordinate) + 2 * span)
+        slope = tl.where((coordinate < edge) != (offset > span), -slope, slope)
+        coordinate = tl.where(offset > span, 2 * span - offset, offset) + edge
     if PADDING != "zeros":
-        slope = tl.where((place > 0) & (place < size - 1), slope, 0)
-        place = tl.where(place > 0, tl.minimum(place, size - 1), 0)
-    return place, slope
+        slope = tl.where((coordinate > 0) & (coordinate < size - 1), slope, 0)
+        coordinate = tl.where(coordinate > 0, tl.minimum(coordinate, size - 1), 0)
+    return coordinate, slope
 
 
 @triton.jit
@@ -44,32 +44,36 @@ def _tap(
     point,
     tap,
     size,
-    SIDE: tl.constexpr,
+    AXIS_TAPS: tl.constexpr,
     PADDING: tl.constexpr,
-    ALIGNED: tl.constexpr,
-    SPREADS_NAN: tl.constexpr,
+    ALIGN_CORNERS: tl.constexpr,
+    PROPAGATES_NAN: tl.constexpr,
 ):
     """Along one axis: the tap's index or -1, its weight, and the weight's slope against `point`."""
     size = size.to(point.dtype)
-    gain = (size - 1 if ALIGNED else size) * 0.5
-    place = tl.fma(point + 1, gain, tl.full(point.shape, 0 if ALIGNED else -0.5, point.dtype))
-    if SIDE == 4:
-        index = tl.floor(place) + (tap - 1).to(point.dtype)
-        ahead = place - tl.floor(place) - (tap - 1).to(point.dtype)
-        d, is_near = tl.abs(ahead), (tap == 1) | (tap == 2)
+    gain = (size - 1 if ALIGN_CORNERS else size) * 0.5
+    coordinate = tl.fma(point + 1, gain, tl.full(point.shape, 0 if ALIGN_CORNERS else -0.5, point.dtype))
+    if AXIS_TAPS == 4:
+        index = tl.floor(coordinate) + (tap - 1).to(point.dtype)
+        distance = coordinate - tl.floor(coordinate) - (tap - 1).to(point.dtype)
+        d, is_near = tl.abs(distance), (tap == 1) | (tap == 2)
         weight = tl.where(is_near, (1.25 * d - 2.25) * d * d + 1, ((-0.75 * d + 3.75) * d - 6) * d + 3)
         slope = tl.where(is_near, (3.75 * d - 4.5) * d, (-2.25 * d + 7.5) * d - 6)
         slope = tl.where(tap < 2, slope, -slope)
-        index, _ = _folded(index, size, PADDING, ALIGNED)
+        index, _ = _apply_padding(index, size, PADDING, ALIGN_CORNERS)
     else:
-        place, slope = _folded(place, size, PADDING, ALIGNED)
-        if not SPREADS_NAN:
-            place = tl.where(tl.abs(place) < 2147483648.0, place, -100)
-        if SIDE == 2:
-            index, fraction = tl.floor(place) + tap.to(point.dtype), place - tl.floor(place)
+        coordinate, slope = _apply_padding(coordinate, size, PADDING, ALIGN_CORNERS)
+        if not PROPAGATES_NAN:
+            coordinate = tl.where(tl.abs(coordinate) < 2147483648.0, coordinate, -100)
+        if AXIS_TAPS == 2:
+            index, fraction = tl.floor(coordinate) + tap.to(point.dtype), coordinate - tl.floor(coordinate)
             weight, slope = tl.where(tap == 0, 1 - fraction, fraction), tl.where(tap == 0, -slope, slope)
         else:
-            index, weight, slope = libdevice.rint(place), tl.zeros_like(place) + 1, tl.zeros_like(place)
+            index, weight, slope = (
+                libdevice.rint(coordinate),
+                tl.zeros_like(coordinate) + 1,
+                tl.zeros_like(coordinate),
+            )
     return tl.where((index >= 0) & (index < size), index, -1).to(tl.int64), weight, slope * gain
 
 
@@ -80,23 +84,27 @@ def _taps(
     tap,
     width,
     height,
-    SIDE: tl.constexpr,
+    AXIS_TAPS: tl.constexpr,
     PADDING: tl.constexpr,
-    ALIGNED: tl.constexpr,
-    SPREADS_NAN: tl.constexpr,
+    ALIGN_CORNERS: tl.constexpr,
+    PROPAGATES_NAN: tl.constexpr,
 ):
-    column, across, x_slope = _tap(x, tap % SIDE, width, SIDE, PADDING, ALIGNED, SPREADS_NAN)
-    row, down, y_slope = _tap(y, tap // SIDE, height, SIDE, PADDING, ALIGNED, SPREADS_NAN)
+    column, x_weight, x_slope = _tap(
+        x, tap % AXIS_TAPS, width, AXIS_TAPS, PADDING, ALIGN_CORNERS, PROPAGATES_NAN
+    )
+    row, y_weight, y_slope = _tap(
+        y, tap // AXIS_TAPS, height, AXIS_TAPS, PADDING, ALIGN_CORNERS, PROPAGATES_NAN
+    )
     return (
         tl.where((row < 0) | (column < 0), -1, row * width + column),
-        across * down,
-        x_slope * down,
-        y_slope * across,
+        x_weight * y_weight,
+        x_slope * y_weight,
+        y_slope * x_weight,
     )
 
 
 @triton.jit
-def _sampled(plane, entry, x_ptr, indices_ptr, weights_ptr, points, TAPS: tl.constexpr, active):
+def _sample(plane, entry, x_ptr, indices_ptr, weights_ptr, points, TAPS: tl.constexpr, active):
     total = tl.zeros(active.shape, weights_ptr.dtype.element_ty)
     for tap in tl.static_range(TAPS):
         index = tl.load(indices_ptr + entry + tap * points, active, -1)
@@ -106,9 +114,9 @@ def _sampled(plane, entry, x_ptr, indices_ptr, weights_ptr, points, TAPS: tl.con
 
 
 @triton.jit
-def _pulls(grad, index, x_slope, y_slope, plane, x_ptr, active):
-    pull = grad * widen(tl.load(x_ptr + plane + index, active & (index >= 0), 0))
-    return pull * x_slope, pull * y_slope
+def _grid_gradient_terms(grad, index, x_slope, y_slope, plane, x_ptr, active):
+    term = grad * widen(tl.load(x_ptr + plane + index, active & (index >= 0), 0))
+    return term * x_slope, term * y_slope
 
 
 def _tables(x: Array, grid: Array, mode: int, padding: int, align_corners: bool, count: int) -> list[Array]:
@@ -116,15 +124,15 @@ def _tables(x: Array, grid: Array, mode: int, padding: int, align_corners: bool,
     require(
         x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3], grid.dtype) == (x.shape[0], 2, x.dtype)
     )
-    require(mode in _SIDES and padding in _PADDINGS)
+    require(mode in _AXIS_TAPS and padding in _PADDINGS)
     require(x.numel and grid.numel, "empty tensor")
-    side = _SIDES[mode]
-    shape = (x.shape[0], 1, side * side, *grid.shape[1:3])
+    axis_taps = _AXIS_TAPS[mode]
+    shape = (x.shape[0], 1, axis_taps * axis_taps, *grid.shape[1:3])
     tables = [empty(shape, opmath(x.dtype) if k else torch.int64) for k in range(count)]
     points = [grid.select(3, k).unsqueeze(1).unsqueeze(1) for k in (0, 1)]
     elementwise(
         _taps, tables, *points, iota(shape, (0, 0, 1, 0, 0)), x.shape[3], x.shape[2],
-        tl.constexpr(side), _PADDINGS[padding], align_corners, on_cpu(),
+        tl.constexpr(axis_taps), _PADDINGS[padding], align_corners, on_cpu(),
     )  # fmt: skip
     return tables
 
@@ -136,7 +144,7 @@ def grid_sampler_2d(x: Array, grid: Array, mode: int, padding: int, align_corner
     planes = iota(out.shape, (*x.strides[:2], 0, 0))
     entries = iota(out.shape, indices.select(2).expand(out.shape).strides)
     elementwise(
-        _sampled, out, planes, entries, Pointer(x), Pointer(indices), Pointer(weights), indices.strides[2],
+        _sample, out, planes, entries, Pointer(x), Pointer(indices), Pointer(weights), indices.strides[2],
         tl.constexpr(indices.shape[2]),
     )  # fmt: skip
     return out
@@ -149,21 +157,21 @@ def grid_sampler_2d_backward(
     decline_if_deterministic_on_gpu()
     indices, weights, *slopes = _tables(x, grid, mode, padding, align_corners, 4)
     require((grad.shape, grad.dtype) == ((*x.shape[:2], *grid.shape[1:3]), x.dtype))
-    shape, real = (*x.shape[:2], *indices.shape[2:]), opmath(x.dtype)
+    shape, acc_dtype = (*x.shape[:2], *indices.shape[2:]), opmath(x.dtype)
     x, grad = contiguous(x), grad.unsqueeze(2).expand(shape)
 
-    grid_grad = full(grid.shape, 0, x.dtype) if _SIDES[mode] == 1 else empty(grid.shape, x.dtype)
-    if _SIDES[mode] > 1:
+    grid_grad = full(grid.shape, 0, x.dtype) if _AXIS_TAPS[mode] == 1 else empty(grid.shape, x.dtype)
+    if _AXIS_TAPS[mode] > 1:
         operands = [grad, indices, *slopes, iota(shape, (*x.strides[:2], 0, 0, 0)), Pointer(x)]
-        pulls = Reduction(plus, [0, 0], [real, real], _pulls)
-        reduce(pulls, [grid_grad.select(3, 0), grid_grad.select(3, 1)], operands, [1, 2])
+        sums = Reduction(plus, [0, 0], [acc_dtype, acc_dtype], _grid_gradient_terms)
+        reduce(sums, [grid_grad.select(3, 0), grid_grad.select(3, 1)], operands, [1, 2])
     if not wanted[0]:
         return None, grid_grad
 
-    shares, x_grad = empty(shape, real), full(x.shape, 0, real)
-    elementwise(times, shares, grad, weights)
+    tap_grads, x_grad = empty(shape, acc_dtype), full(x.shape, 0, acc_dtype)
+    elementwise(times, tap_grads, grad, weights)
     plane = x.shape[2] * x.shape[3]
     scatter(
-        IndexedView(x_grad, (*x_grad.strides[:2], 0, 0, 0), indices.expand(shape), plane, 1), shares, "sum"
+        IndexedView(x_grad, (*x_grad.strides[:2], 0, 0, 0), indices.expand(shape), plane, 1), tap_grads, "sum"
     )
     return cast(x_grad, x.dtype), grid_grad

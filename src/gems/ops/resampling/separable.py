@@ -11,11 +11,12 @@ import triton.language as tl
 from ...language.blocks import store, unravel, widen
 from ...meta.array import Array
 from ...meta.dtypes import opmath
-from ...meta.shapes import cdiv, fit, with_size
+from ...meta.shapes import cdiv, with_size
 from ...plan.builder import empty
-from ...plan.launch import launch, tiles
+from ...plan.launch import launch
 from ...plan.tables import table
 from ...templates.copying import bits, copy, dense_in_order
+from ...templates.tile_config import RowTiles
 from .taps import Taps
 
 _MOST_UNROLLED = 6
@@ -23,7 +24,7 @@ _SHORTEST_ROW = 16
 
 
 @triton.jit
-def _term(x_ptr, indices_ptr, weights_ptr, entry, exists, step, active, HAS_GAPS: tl.constexpr):
+def _weighted_tap(x_ptr, indices_ptr, weights_ptr, entry, exists, step, active, HAS_GAPS: tl.constexpr):
     index = tl.load(indices_ptr + entry, exists, 0).to(entry.dtype)
     term = tl.load(x_ptr + index * step, active & (index >= 0) if HAS_GAPS else active, 0)
     if weights_ptr is not None:
@@ -49,15 +50,15 @@ def _resample(
         entry, exists, step = rows % outputs, rows < m, n
         x_ptr += rows // outputs * inputs * n + columns
 
-    total = _term(x_ptr, indices_ptr, weights_ptr, entry, exists, step, active, HAS_GAPS)
+    total = _weighted_tap(x_ptr, indices_ptr, weights_ptr, entry, exists, step, active, HAS_GAPS)
     if UNROLLED:
         for tap in tl.static_range(1, UNROLLED):
-            total += _term(
+            total += _weighted_tap(
                 x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS
             )
     else:
         for tap in range(1, taps):
-            total += _term(
+            total += _weighted_tap(
                 x_ptr, indices_ptr, weights_ptr, entry + tap * outputs, exists, step, active, HAS_GAPS
             )
     store(out_ptr + rows * n + columns, total, active)
@@ -72,17 +73,17 @@ def resample(out: Array, x: Array, axes: Sequence[Taps | None]) -> Array:
     if not passes:
         return copy(out, x)
     last = max(passes)
-    # The innermost axis needs gathers, so its turn comes when the image is smallest.
+    # The innermost axis needs gathers, so it goes after the axes that shrink and before those that grow.
     dims = sorted(passes, key=lambda dim: 0 if dim == last else passes[dim].outputs - passes[dim].inputs)
     x = dense_in_order(x, order).permute(order)
     for dim in dims[:-1]:
         dtype = x.dtype if passes[dim].weights is None else opmath(x.dtype)
-        x = _along(empty(with_size(x.shape, dim, passes[dim].outputs), dtype), x, dim, passes[dim])
-    _along(out.permute(order), x, dims[-1], passes[dims[-1]])
+        x = _resample_axis(empty(with_size(x.shape, dim, passes[dim].outputs), dtype), x, dim, passes[dim])
+    _resample_axis(out.permute(order), x, dims[-1], passes[dims[-1]])
     return out
 
 
-def _along(out: Array, x: Array, dim: int, taps: Taps) -> Array:
+def _resample_axis(out: Array, x: Array, dim: int, taps: Taps) -> Array:
     n = math.prod(x.shape[dim + 1 :])
     if is_along_rows := n < _SHORTEST_ROW:
         taps = taps.interleaved(n)
@@ -92,14 +93,13 @@ def _along(out: Array, x: Array, dim: int, taps: Taps) -> Array:
     if taps.weights is None:
         operands = (bits(out), bits(x), indices, None)
     else:
-        real = np.float64 if x.dtype == torch.float64 else np.float32
-        operands = (out, x, indices, table(taps.weights.T.astype(real)))  # type: ignore[assignment]
-    config = tiles("resample", taps=count)
-    columns = fit(n, config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
-    rows = config.pop("BLOCK") // columns
+        weight_type = np.float64 if x.dtype == torch.float64 else np.float32
+        operands = (out, x, indices, table(taps.weights.T.astype(weight_type)))  # type: ignore[assignment]
+    tiles = RowTiles.look_up("resample", taps=count)
+    rows, columns = tiles.shape(n)
     launch(
         _resample, cdiv(m, rows) * cdiv(n, columns), *operands, m, n, taps.inputs, taps.outputs, count,
         is_along_rows, count if count <= _MOST_UNROLLED else 0, bool(taps.indices.min() < 0), rows, columns,
-        **config,
+        **tiles.launch_options,
     )  # fmt: skip
     return out

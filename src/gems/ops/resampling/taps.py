@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Real = type[np.float32] | type[np.float64]
+FloatType = type[np.float32] | type[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,55 +47,54 @@ class Taps:
         return Taps(self.inputs * count, indices.reshape(self.outputs * count, -1), weights)
 
 
-def spans(starts: NDArray, ends: NDArray) -> NDArray:
+def index_ranges(starts: NDArray, ends: NDArray) -> NDArray:
     """A row of indices from each start to its end."""
     indices = starts[:, None] + np.arange((ends - starts).max(initial=1))
     return np.where(indices < ends[:, None], indices, -1)
 
 
 @dataclass(frozen=True)
-class Resizing:
+class ResizeAxis:
     inputs: int
     outputs: int
     scale: float | None
     align_corners: bool
-    real: Real
+    float_type: FloatType
 
     @property
     def step(self) -> np.floating:
         """From one output to the next, in inputs."""
-        if self.align_corners:
-            return (
-                self.real(self.inputs - 1) / self.real(self.outputs - 1) if self.outputs > 1 else self.real(0)
-            )
-        return self.real(1 / self.scale) if self.scale else self.real(self.inputs) / self.real(self.outputs)
+        inputs, outputs = self.inputs - self.align_corners, self.outputs - self.align_corners
+        if self.scale and not self.align_corners:
+            return self.float_type(1 / self.scale)
+        return self.float_type(inputs) / self.float_type(outputs) if outputs else self.float_type(0)
 
-    def places(self, before: float, after: float = 0) -> NDArray:
+    def source_coordinates(self, before: float, after: float = 0) -> NDArray:
         """`(output + before) * step - after`, rounded once, as by a fused multiply-add."""
-        return ((np.arange(self.outputs) + before) * float(self.step) - after).astype(self.real)
+        return ((np.arange(self.outputs) + before) * float(self.step) - after).astype(self.float_type)
 
     @property
     def centres(self) -> NDArray:
-        return self.places(0) if self.align_corners else self.places(0.5, 0.5)
+        return self.source_coordinates(0) if self.align_corners else self.source_coordinates(0.5, 0.5)
 
-    def split(self, places: NDArray) -> tuple[NDArray, NDArray]:
-        """Columns of the inputs below these places, and of how far above them they lie."""
-        below = np.minimum(np.floor(places), self.inputs - 1)[:, None]
-        return below.astype(np.int64), np.clip(places[:, None] - below, 0, 1).astype(np.float64)
-
-
-def nearest(axis: Resizing, shift: float) -> Taps:
-    places = axis.places(shift).astype(np.float32)
-    return Taps(axis.inputs, axis.split(places)[0])
+    def floor_and_fraction(self, coordinates: NDArray) -> tuple[NDArray, NDArray]:
+        """As columns: the input at or below each coordinate, and the distance from it."""
+        below = np.minimum(np.floor(coordinates), self.inputs - 1)[:, None]
+        return below.astype(np.int64), np.clip(coordinates[:, None] - below, 0, 1).astype(np.float64)
 
 
-def nearest_to_centres(axis: Resizing) -> Taps:
+def nearest(axis: ResizeAxis, shift: float) -> Taps:
+    coordinates = axis.source_coordinates(shift).astype(np.float32)
+    return Taps(axis.inputs, axis.floor_and_fraction(coordinates)[0])
+
+
+def nearest_to_centres(axis: ResizeAxis) -> Taps:
     """`nearest` with a shift of a half, but for rounding."""
-    places = (axis.centres.astype(np.float64) + 0.5).astype(np.float32)
-    return Taps(axis.inputs, axis.split(places)[0])
+    coordinates = (axis.centres.astype(np.float64) + 0.5).astype(np.float32)
+    return Taps(axis.inputs, axis.floor_and_fraction(coordinates)[0])
 
 
-def nearest_by_ranges(axis: Resizing, shift: float) -> Taps:
+def nearest_by_ranges(axis: ResizeAxis, shift: float) -> Taps:
     """As the gradient on a GPU has it: each input owns a range of outputs, which rounds differently."""
     inverse = np.float32(axis.scale) if axis.scale else np.float32(axis.outputs) / np.float32(axis.inputs)
     firsts = np.ceil((np.arange(axis.inputs + 1) * float(inverse) - shift).astype(np.float32))
@@ -103,26 +102,28 @@ def nearest_by_ranges(axis: Resizing, shift: float) -> Taps:
     return Taps(axis.inputs, np.where(owners < axis.inputs, owners, -1)[:, None])
 
 
-def linear(axis: Resizing) -> Taps:
-    below, fraction = axis.split(np.maximum(axis.centres, 0))
+def linear(axis: ResizeAxis) -> Taps:
+    below, fraction = axis.floor_and_fraction(np.maximum(axis.centres, 0))
     return Taps(axis.inputs, np.minimum(below + [0, 1], axis.inputs - 1), np.hstack([1 - fraction, fraction]))
 
 
-def cubic(axis: Resizing) -> Taps:
-    (below, fraction), steps = axis.split(axis.centres), np.arange(-1, 3)
-    return Taps(axis.inputs, np.clip(below + steps, 0, axis.inputs - 1), keys(abs(fraction - steps), -0.75))
+def cubic(axis: ResizeAxis) -> Taps:
+    (below, fraction), steps = axis.floor_and_fraction(axis.centres), np.arange(-1, 3)
+    return Taps(
+        axis.inputs, np.clip(below + steps, 0, axis.inputs - 1), keys_cubic(abs(fraction - steps), -0.75)
+    )
 
 
-def antialiased(axis: Resizing, shape: Callable[[NDArray], NDArray], radius: int) -> Taps:
+def antialiased(axis: ResizeAxis, kernel: Callable[[NDArray], NDArray], radius: int) -> Taps:
     """When shrinking, the filter is stretched to cover all inputs."""
-    stretch, centres = max(axis.step, axis.real(1)), axis.places(0.5)
+    stretch, centres = max(axis.step, axis.float_type(1)), axis.source_coordinates(0.5)
     starts, ends = (
-        ((centres + side * axis.real(radius) * stretch).astype(np.float64) + 0.5).astype(np.int64)
+        ((centres + side * axis.float_type(radius) * stretch).astype(np.float64) + 0.5).astype(np.int64)
         for side in (-1, 1)
     )
-    indices = spans(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
+    indices = index_ranges(np.maximum(starts, 0), np.minimum(ends, axis.inputs))
     distances = abs(indices - centres[:, None] + 0.5) / stretch
-    weights = np.where((indices >= 0) & (distances < radius), shape(distances), 0)
+    weights = np.where((indices >= 0) & (distances < radius), kernel(distances), 0)
     totals = weights.sum(1, keepdims=True)
     return Taps(axis.inputs, indices, weights / np.where(totals, totals, 1))
 
@@ -131,8 +132,8 @@ def triangle(distance: NDArray) -> NDArray:
     return 1 - distance
 
 
-def keys(distance: NDArray, a: float = -0.5) -> NDArray:
-    """Keys' cubic."""
+def keys_cubic(distance: NDArray, a: float = -0.5) -> NDArray:
+    """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
 

@@ -17,7 +17,7 @@ from ...plan.builder import empty, on_cpu
 from ...templates.determinism import decline_if_deterministic_on_gpu
 from . import taps
 from .separable import resample
-from .taps import Resizing, Taps
+from .taps import ResizeAxis, Taps
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Interpolation:
     """Options are `align_corners`, where the op has it, then a scale for each axis."""
 
     rank: int
-    make_taps: Callable[[Resizing, bool], Taps]  # Also told whether they are for the gradient.
+    make_taps: Callable[[ResizeAxis, bool], Taps]  # Also told whether they are for the gradient.
     gradient_keeps_format: bool = True
     has_halves_on_cpu: bool = True
     gradient_is_deterministic: bool = False  # In torch, on a GPU.
@@ -51,23 +51,23 @@ class Interpolation:
 
     def _axes(
         self, shape: Sequence[int], size: list[int], options: Sequence[Any], dtype: torch.dtype
-    ) -> list[Resizing | None]:
+    ) -> list[ResizeAxis | None]:
         require(len(size) == self.rank == len(shape) - 2 and min(*shape[1:], *size) > 0)
         require(self.has_halves_on_cpu or not (on_cpu() and dtype in HALVES))
-        real = np.float64 if dtype == torch.float64 else np.float32
+        float_type = np.float64 if dtype == torch.float64 else np.float32
         align_corners, axes = len(options) > self.rank and options[0], []
         for inputs, outputs, scale in zip(shape[2:], size, options[-self.rank :], strict=True):
             require(scale is None or 0 < scale < 2**31)
-            axis = Resizing(inputs, outputs, scale, align_corners, real)
-            # Some of torch's kernels then copy, and some interpolate.
+            axis = ResizeAxis(inputs, outputs, scale, align_corners, float_type)
+            # For a scale other than 1 that keeps the size, some of torch's kernels copy and some do not.
             require(inputs != outputs or align_corners or axis.step == 1, "a scale that keeps the size")
             axes.append(None if inputs == outputs else axis)
         return axes
 
 
-def _nearest_taps(axis: Resizing, for_gradient: bool, rank: int, shift: float) -> Taps:
+def _nearest_taps(axis: ResizeAxis, for_gradient: bool, rank: int, shift: float) -> Taps:
     """torch's kernels round in different ways."""
-    single = replace(axis, real=np.float32)
+    single = replace(axis, float_type=np.float32)
     if not on_cpu():
         return (taps.nearest_by_ranges if for_gradient else taps.nearest)(single, shift)
     is_doubled = axis.outputs == 2 * axis.inputs and not shift
@@ -79,12 +79,12 @@ def _nearest_taps(axis: Resizing, for_gradient: bool, rank: int, shift: float) -
     return general
 
 
-def _symmetric(make_taps: Callable[..., Taps], *options: Any) -> Callable[[Resizing, bool], Taps]:
+def _symmetric(make_taps: Callable[..., Taps], *options: Any) -> Callable[[ResizeAxis, bool], Taps]:
     return lambda axis, for_gradient: make_taps(axis, *options)
 
 
-def _antialiased(shape: Callable[..., Any], radius: int, gradient_keeps_format: bool) -> Interpolation:
-    make_taps = _symmetric(taps.antialiased, shape, radius)
+def _antialiased(kernel: Callable[..., Any], radius: int, gradient_keeps_format: bool) -> Interpolation:
+    make_taps = _symmetric(taps.antialiased, kernel, radius)
     return Interpolation(2, make_taps, gradient_keeps_format, has_halves_on_cpu=False)
 
 
@@ -101,5 +101,5 @@ for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
         _declare(f"{_name}{_rank}d", _mode, FLOATS | {torch.uint8})
 _declare("upsample_bicubic2d", Interpolation(2, _symmetric(taps.cubic), False))
 _declare("_upsample_bilinear2d_aa", _antialiased(taps.triangle, 1, True))
-_declare("_upsample_bicubic2d_aa", _antialiased(taps.keys, 2, False))
+_declare("_upsample_bicubic2d_aa", _antialiased(taps.keys_cubic, 2, False))
 _declare("_upsample_lanczos2d_aa", _antialiased(taps.lanczos, 3, False))

@@ -88,8 +88,8 @@ def _is_among(value, set_ptr, size, INVERT: tl.constexpr, active):
 
 @triton.jit
 def _is_among_sorted(value, set_ptr, size, steps, INVERT: tl.constexpr, active):
-    place = bisect(set_ptr, 0, size - 1, steps, value, _is_below, active)
-    return (widen(tl.load(set_ptr + place, active)) == value) != INVERT
+    position = bisect(set_ptr, 0, size - 1, steps, value, _is_below, active)
+    return (widen(tl.load(set_ptr + position, active)) == value) != INVERT
 
 
 @op("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor", dynamic=["element", "test_element"])
