@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from .float_environment import default_float_environment
+
 
 def fork_safe_lock() -> AbstractContextManager[bool]:
     """A fork waits for it: the child would inherit it taken, and not the thread that is to release it."""
@@ -20,8 +22,12 @@ is_compiling: ContextVar[bool] = ContextVar("is_compiling", default=False)
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """The compiler's only lock. It covers those of Triton and llvmlite, which are not safe from forks."""
-    with _compiler_lock:
+    """Held by every compile. Its lock covers those of Triton and llvmlite, which are not safe from forks.
+
+    Python, Triton and LLVM all fold constants with the thread's own arithmetic. So a mode such as
+    `torch.set_flush_denormal(True)` is suspended, or it would end up in code that other processes load.
+    """
+    with _compiler_lock, default_float_environment():
         token = is_compiling.set(True)
         try:
             yield

@@ -8,6 +8,8 @@ from triton import knobs
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import BaseBackend, GPUTarget
 
+from ...runtime.locks import compiling
+
 CPU_TARGET = GPUTarget("cpu", 0, 1)
 
 
@@ -100,6 +102,7 @@ class CPUBackend(BaseBackend):
     supports_native_tensor_specialization = False
 
 
+@compiling()
 def simplify(module: Any) -> Any:
     """Triton's own clean-up of TTIR, with block pointers and descriptors made plain pointers."""
     manager = ir.pass_manager(module.context)
@@ -117,6 +120,7 @@ def simplify(module: Any) -> Any:
     return module
 
 
+@compiling()
 def generic_text(module: Any) -> str:
     """The module in MLIR's generic syntax; it cannot be compiled further afterwards.
 

@@ -4,7 +4,9 @@ import os
 from functools import cache
 
 from triton.backends import Backend, backends
+from triton.compiler import ASTSource
 
+from ...runtime.locks import compiling
 from . import inductor, routing, triton_cache
 from .compiler import CPUBackend
 from .driver import CPUDriver
@@ -18,6 +20,9 @@ def has_fork() -> bool:
 @cache
 def install() -> None:
     triton_cache.check_entries()
+    # Every way to compile a user's kernel passes through these two, for its key and for its IR.
+    ASTSource.hash = compiling()(ASTSource.hash)
+    ASTSource.make_ir = compiling()(ASTSource.make_ir)
     if has_fork():
         return
     backends["cpu"] = Backend(CPUBackend, CPUDriver)  # Inductor and Dynamo look for this name.
