@@ -1,10 +1,7 @@
 """What a plan asks of a vendor's launcher, and the launcher that every Triton has."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import triton
@@ -13,6 +10,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
+
+from ..runtime.sources import front_end_digest
 
 Grid = tuple[int, int, int]
 Bind = Callable[[object], str]  # Gives an object a name in the plan's code.
@@ -48,18 +47,6 @@ def _map_leaves(function: Callable[[Value | Constant], Any], items: tuple[Any, .
     return tuple([_map_leaves(function, item) if type(item) is tuple else function(item) for item in items])
 
 
-@cache
-def _builtins_digest() -> str:
-    """Triton's key for a kernel leaves out the functions written in plain Python that it calls."""
-    package = Path(__file__).parents[1]
-    paths = [
-        *package.glob("language/**/*.py"),
-        *package.glob("interop/triton_builtins/*.py"),
-        package / "interop/triton_backend/libdevice.py",
-    ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
-
-
 @dataclass(frozen=True)
 class Launch:
     kernel: JITFunction
@@ -77,7 +64,7 @@ class Launch:
                 return leaf.type + "/16" * (uses_alignment and leaf.is_multiple_of_16)
             return leaf.value.cache_key if isinstance(leaf.value, JITFunction) else repr(leaf.value)
 
-        return f"{_builtins_digest()} {self.kernel.cache_key} {_map_leaves(describe, self.arguments)}"
+        return f"{front_end_digest()} {self.kernel.cache_key} {_map_leaves(describe, self.arguments)}"
 
     def source(self, uses_alignment: bool) -> ASTSource:
         types = _map_leaves(lambda leaf: getattr(leaf, "type", "constexpr"), self.arguments)
