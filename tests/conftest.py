@@ -1,6 +1,7 @@
 """`--mode quick` runs the tests marked quick, `--mode full` adds those marked full."""
 
 import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # At Python's own threshold, walking torch's objects again and again takes a seventh of the suite's time.
     gc.set_threshold(50_000)
+    os.environ.setdefault("GEMS_VERIFY_IR", "1")
     config.addinivalue_line("markers", "quick: part of --mode=quick")
     config.addinivalue_line("markers", "full: runs only with --mode=full")
 

@@ -11,11 +11,13 @@ from pathlib import Path
 import torch
 
 from gems.compiler.loading import Kernel
+from gems.compiler.optimisations import ALL
 from gems.compiler.pipeline import Lowering
 from gems.runtime import llvm
 from gems.runtime.target import NAMED_TARGETS
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
+HOST = llvm.host_target().instruction_set
 
 
 def obstacle(isa):
@@ -35,20 +37,23 @@ def launcher(isa):
     return partial(_launch, isa)
 
 
-def lower(isa, kernel, grid, *arguments):
+def lower(isa, kernel, grid, *arguments, enabled=ALL):
     """The kernel's lowering, and those arguments that Triton has not made constants."""
     compiled = kernel.warmup(*arguments, grid=grid)
     types = compiled.src.signature.values()
     passed = [argument for argument, type_ in zip(arguments, types, strict=True) if type_ != "constexpr"]
     storages = [a.untyped_storage().data_ptr() for a in passed if isinstance(a, torch.Tensor)]
     overlapping = len(set(storages)) < len(storages)
-    return Lowering(compiled.kernel.decode(), NAMED_TARGETS[isa], overlapping), passed
+    return Lowering(compiled.kernel.decode(), NAMED_TARGETS[isa], overlapping, enabled=enabled), passed
 
 
 def _launch(isa, kernel, grid, *arguments):
-    lowering, passed = lower(isa, kernel, grid, *arguments)
+    run(*lower(isa, kernel, grid, *arguments), grid)
+
+
+def run(lowering, passed, grid):
     binary, grid = lowering.binary(), (*grid, 1, 1)[:3]
-    if NAMED_TARGETS[isa].is_foreign:
+    if lowering.target.is_foreign:
         _emulate(binary, grid, passed)
     else:
         Kernel(binary).launch(grid, [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in passed])

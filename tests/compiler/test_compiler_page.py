@@ -27,8 +27,8 @@ def assert_is_excerpt(listing, text):
         assert any(re.fullmatch(pattern, line) for line in lines), shown
 
 
-def test_stages(capsys):
-    source, recipe = listings("python")
+def test_stages():
+    (source,) = listings("python")
     kernel, x, out = jit(source + "\n"), normal(1000), torch.zeros(1000)
     compiled = kernel[(1,)](x, out, 1000)
     assert_equal(out, x.softmax(0), 1e-6)
@@ -39,8 +39,24 @@ def test_stages(capsys):
     assert_is_excerpt(*listings("llvm"), lowering.llvm_ir)
     assert_is_excerpt(*listings("asm"), llvm.assembly(lowering.llvm_ir, lowering.target))
 
-    exec(recipe, {"kernel": kernel, "torch": torch})
-    assert lowering.describe_schedule() in capsys.readouterr().out
+
+def test_dump(monkeypatch, tmp_path):
+    source, x = listings("python")[0] + "\n", normal(1000)
+    jit(source)[(1,)](x, torch.zeros(1000), 1000)  # It is in the caches from here on.
+    monkeypatch.setenv("GEMS_DUMP_IR", str(tmp_path))
+    jit(source)[(1,)](x, out := torch.zeros(1000), 1000)
+    assert_equal(out, x.softmax(0), 1e-6)
+    (folder,) = tmp_path.glob("kernel-*")
+    files = sorted(folder.iterdir())
+    assert_is_excerpt(*listings("text"), "\n".join(path.name for path in files))
+    assert [path.read_text().strip() for path in files[-4:-2]] == listings("ir") + listings("schedule")
+
+
+def test_a_refused_kernel_leaves_its_ttir(monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMS_DUMP_IR", str(tmp_path))
+    with pytest.raises(CompileError):
+        check({"tl.map_elementwise(swap, x, pack=2)[0]": normal(32)}, x=normal(32), swap=swap)
+    assert [path.name for path in tmp_path.glob("*/*")] == ["00-ttir.mlir"]
 
 
 @triton.jit

@@ -227,3 +227,19 @@ def test_dot_accumulates_rows_that_only_a_later_store_wants():
     a, out = small_integers(16, 16), torch.zeros(16, 16)
     kernel[(1,)](a, out, 3)
     assert_equal(out, 3 * a @ a)
+
+
+@triton.jit
+def plus_program(x):
+    return x + tl.program_id(0)
+
+
+def test_a_mapped_function_shares_a_scalar_with_its_kernel():
+    @triton.jit
+    def kernel(out):
+        lanes = tl.arange(0, 4)
+        tl.store(out + tl.program_id(0) * 4 + lanes, tl.map_elementwise(plus_program, lanes))
+
+    out = torch.zeros(2, 4, dtype=torch.int32)
+    kernel[(2,)](out)
+    assert out.tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]

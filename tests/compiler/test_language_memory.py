@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import threading
+import time
 
 import pytest
 import torch
@@ -9,7 +11,8 @@ import triton
 import triton.language as tl
 from triton._C.libtriton import passes
 
-from .sources import assert_equal, normal, small_integers
+from . import targets
+from .sources import assert_equal, check, jit, normal, small_integers
 
 
 @pytest.fixture
@@ -189,3 +192,62 @@ def test_spin_lock_guards_plain_accesses(two_threads):
     totals = torch.zeros(1024)
     kernel[(2000,)](torch.zeros(1, dtype=torch.int32), totals)
     assert_equal(totals, torch.full((1024,), 2000.0))
+
+
+needs_poll = pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="this Triton has no atomic_poll")
+
+
+@needs_poll
+def test_poll_waits_though_its_result_is_unused():
+    @triton.jit
+    def kernel(flag, data, out):
+        lanes = tl.arange(0, 16)
+        before = tl.load(data + lanes)
+        tl.atomic_xchg(flag, 1)
+        tl.atomic_poll(flag, 2)
+        tl.store(out + lanes, tl.load(data + lanes) - before)
+
+    def answer():
+        while flag.item() != 1:
+            time.sleep(0.01)
+        data.fill_(7), flag.fill_(2)
+
+    flag, data, out = torch.zeros(1, dtype=torch.int32), torch.ones(16), torch.zeros(16)
+    threading.Thread(target=answer, daemon=True).start()
+    kernel[(1,)](flag, data, out)
+    assert out.tolist() == [6] * 16
+
+
+@needs_poll
+@pytest.mark.parametrize("timeout", [0, 100_000])
+def test_poll_gives_up_after_its_timeout(timeout):
+    flags = torch.tensor([5, 0, 5, 1], dtype=torch.int16)
+    check({f"tl.atomic_poll(x_ptr + tl.arange(0, 4), 5, timeout_ns={timeout})": flags == 5}, x=flags)
+
+
+def test_a_store_through_an_integer_counts_as_writing_the_argument():
+    @triton.jit
+    def kernel(x, out):
+        tl.store((out.to(tl.int64) + 4).to(out.dtype), tl.load(x))
+
+    lowering, _ = targets.lower(targets.HOST, kernel, (1,), torch.zeros(1), torch.zeros(2))
+    assert lowering.binary().written == [1]
+
+
+WRAPPING_MASKS = {
+    "start + lanes < 5": lambda index: index < 5,
+    "start + lanes >= 5": lambda index: index >= 5,
+    "-start - lanes < 5": lambda index: -index < 5,
+    "lanes * 2 < start + lanes": lambda index: index >= 0,
+    "(start + lanes).to(tl.int64) > 0": lambda index: index > 0,
+    "(start + lanes).to(tl.int64) + 2**33 < 2**33": lambda index: index < 0,
+    "(start + lanes) % 1000 >= 0": lambda index: index.fmod(1000) >= 0,
+}
+
+
+@pytest.mark.parametrize("mask", WRAPPING_MASKS)
+def test_a_mask_whose_operand_wraps_round(mask):
+    body = f"lanes = tl.arange(0, 256); tl.store(out + lanes, 1, {mask})"
+    out, start = torch.zeros(256, dtype=torch.int32), 2**31 - 100
+    jit(f"@triton.jit\ndef kernel(out, start):\n    {body}\n")[(1,)](out, start)
+    assert_equal(out, WRAPPING_MASKS[mask](start + torch.arange(256, dtype=torch.int32)).int())

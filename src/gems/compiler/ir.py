@@ -1,4 +1,4 @@
-"""The typed SSA form that the passes work on. Op names are TTIR's, without the dialect."""
+"""The typed SSA form that the passes work on. opset.py lists the ops, under TTIR's names less the dialect."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Element:
         return f"*{self.pointee}" if self.pointee else self.name
 
 
-I64, F32 = Element("i64", 64), Element("f32", 32)
+I1, I64, F32, F64 = Element("i1", 1), Element("i64", 64), Element("f32", 32), Element("f64", 64)
 
 
 @dataclass(eq=False)
@@ -74,12 +74,24 @@ class Region:
             for region in op.regions:
                 yield from region.walk()
 
+    def defined(self) -> set[Value]:
+        """Its arguments and results, and those of the regions in it."""
+        values = set(self.arguments)
+        for op in self.walk():
+            values.update(op.results, *(region.arguments for region in op.regions))
+        return values
+
+    def captured(self) -> list[Value]:
+        """The values from outside that it uses."""
+        own = self.defined()
+        return [operand for op in self.walk() for operand in op.operands if operand not in own]
+
 
 @dataclass(eq=False)
 class Op:
     name: str
     operands: list[Value] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)  # Numbers, text and tuples of them.
     regions: list[Region] = field(default_factory=list)
     location: str = "unknown line"
     results: list[Value] = field(default_factory=list)

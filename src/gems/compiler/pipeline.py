@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..runtime import cache as disk
-from ..runtime import llvm
+from ..runtime import llvm, sources
 from ..runtime.locks import compiling
 from ..runtime.target import Target
-from . import checking, passes, sleef
+from . import checking, dump, passes, sleef, verifier
 from .analysis.aliasing import Aliasing
 from .analysis.work import estimate_work
 from .codegen.context import Context
 from .codegen.program import lower_program
-from .ir import Function
+from .ir import Function, Region
+from .optimisations import ALL, Optimisation
 from .passes.structure import structure
 from .printer import Printer
 from .reader import read
@@ -68,27 +69,49 @@ class Binary:
 @contextmanager
 def _room_to_recurse(function: Function) -> Iterator[None]:
     """Formulas are evaluated recursively, and an unrolled loop makes one as deep as it is long."""
-    with compiling():
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_PER_OP * sum(1 for _ in function.body.walk()))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _FRAMES_PER_OP * sum(1 for _ in function.body.walk()))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 class Lowering:
     """One kernel at every stage. `overlapping`: its pointer arguments may overlap each other."""
 
-    def __init__(self, ttir: str, target: Target, overlapping: bool = False, checked: bool = False) -> None:
+    def __init__(
+        self,
+        ttir: str,
+        target: Target,
+        overlapping: bool = False,
+        checked: bool = False,
+        enabled: Optimisation = ALL,
+    ) -> None:
         self.target, self.checked = target, checked
-        self.function = structure(read(ttir))
-        with _room_to_recurse(self.function):
-            passes.optimise(self.function, checked)
-            self.aliasing = Aliasing(self.function.body, overlapping)
-            self.schedule = Schedule(self.function.body, Storage(self.function.body, self.aliasing))
-            self.context = Context(self.schedule, target)
-            self.llvm_ir = lower_program(self.context, self.function, ENTRY, checked)
+        with compiling():
+            module = read(ttir)
+            self._dump = dump.Dump(module.kernel_name, f"{target} {overlapping} {checked} {enabled} {ttir}")
+            self._dump.write("ttir.mlir", lambda: ttir)
+            self.function = structure(module)
+            self._after_pass("structure", must_verify=True)
+            with _room_to_recurse(self.function):
+                self._lower(self.function.body, overlapping, enabled)
+
+    def _lower(self, body: Region, overlapping: bool, enabled: Optimisation) -> None:
+        passes.optimise(body, enabled, self.checked, self._after_pass)
+        self.aliasing = Aliasing(body, overlapping)
+        self.schedule = Schedule(body, Storage(body, self.aliasing, enabled), enabled)
+        self._dump.write("schedule.txt", self.describe_schedule)
+        self.context = Context(self.schedule, self.target)
+        self.llvm_ir = lower_program(self.context, self.function, ENTRY, self.checked)
+        self._dump.write("llvm.ll", lambda: self.llvm_ir)
+        self._dump.write("assembly.s", lambda: llvm.assembly(self.llvm_ir, self.target))
+
+    def _after_pass(self, name: str, must_verify: bool = False) -> None:
+        self._dump.write(f"{name}.ir", self.describe_ir)
+        if must_verify or verifier.is_requested():
+            verifier.verify(self.function.body, name)
 
     def describe_ir(self) -> str:
         return "\n".join(Printer().region(self.function.body))
@@ -126,23 +149,29 @@ class Lowering:
         )
 
 
+def compiler_files() -> list[Path]:
+    """Those whose code runs between TTIR and object code."""
+    packages = ("compiler", "runtime")
+    return [path for package in packages for path in (sources.PACKAGE / package).rglob("*.py")]
+
+
 @cache
 def fingerprint() -> str:
     """Everything but the kernel that native code depends on."""
     target = llvm.host_target()
-    digest = hashlib.sha256(f"{llvm.VERSION} {target} {sleef.vector_symbols(target)}".encode())
-    package = Path(__file__).parents[1]
-    sources = [*package.glob("compiler/**/*.py"), *package.glob("interop/triton_backend/*.py")]
-    for path in sorted([*sources, package / "runtime/llvm.py", package / "runtime/target.py"]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    own_code = f"{sources.digest_of(compiler_files())} {sources.front_end_digest()}"
+    everything = f"{llvm.VERSION} {target} {sleef.vector_symbols(target)} {own_code}"
+    return hashlib.sha256(everything.encode()).hexdigest()
 
 
 def build(key: str, make_ttir: Callable[[], str], overlapping: bool = False) -> Binary:
     """For this CPU, through the disk cache. `key` must determine what `make_ttir` returns."""
     checked = checking.is_requested()
 
+    @compiling()
     def compile_now() -> bytes:
         return Lowering(make_ttir(), llvm.host_target(), overlapping, checked).binary().serialise()
 
+    if dump.directory():  # A kernel from the cache would show no stages.
+        return Binary.deserialise(compile_now())
     return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {checked} {key}", compile_now))

@@ -32,6 +32,13 @@ class Module:
     functions: dict[str, Op]
     bodies: dict[Op, list[Body]]
 
+    @property
+    def kernel_name(self) -> str:
+        for name, op in self.functions.items():
+            if op.attributes.get("sym_visibility", "public") == "public":
+                return name
+        raise CompileError("the TTIR holds no kernel")
+
 
 def read(text: str) -> Module:
     reader = _Reader(text)

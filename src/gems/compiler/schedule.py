@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from .analysis.combiners import identity_of
 from .ir import Op, Region, Shape, Value
-from .kinds import CONTROL_FLOW, ELEMENTWISE, LAZY
+from .opset import CONTROL_FLOW, LAZY, SPECULATABLE, inputs_of
+from .optimisations import Optimisation
 from .storage import Access, Storage
-
-_PURE = ELEMENTWISE | {"constant", "get_program_id", "get_num_programs"}
 
 
 @dataclass(eq=False)
@@ -22,8 +21,8 @@ Step = Op | Nest
 
 
 class Schedule:
-    def __init__(self, body: Region, storage: Storage) -> None:
-        self.storage = storage
+    def __init__(self, body: Region, storage: Storage, enabled: Optimisation) -> None:
+        self.storage, self.enabled = storage, enabled
         self.steps: dict[Region, list[Step]] = {}
         self._arrange(body)
 
@@ -42,7 +41,7 @@ class Schedule:
         return found
 
     def needs_buffer(self, value: Value, nest: Nest) -> bool:
-        """False for a block that its own nest uses up, in registers."""
+        """False for a block that only its own nest reads: it stays in registers."""
         return any(reader not in nest.statements for reader in self.storage.readers[value])
 
     def _arrange(self, region: Region) -> None:
@@ -55,7 +54,7 @@ class Schedule:
                 if nest is None or nest.shape != shape or not self._may_join(nest, op):
                     steps.append(nest := Nest(shape))
                 nest.statements.append(op)
-            elif op.name in _PURE:
+            elif op.name in SPECULATABLE and Optimisation.SCALAR_HOISTING in self.enabled:
                 steps.insert(_earliest_place(op, steps), op)
             else:
                 steps.append(op)
@@ -64,6 +63,8 @@ class Schedule:
         self.steps[region] = steps
 
     def _may_join(self, nest: Nest, op: Op) -> bool:
+        if Optimisation.LOOP_FUSION not in self.enabled:
+            return False
         if _runs_alone(op) or any(_runs_alone(s) or s.name == "assert" for s in nest.statements):
             return False
         return not self._needs_finished_block(nest, op) and not self._reorders_memory(nest, op)
@@ -106,10 +107,14 @@ def _runs_alone(op: Op) -> bool:
 
 
 def _earliest_place(scalar: Op, steps: list[Step]) -> int:
-    """There it parts no nests, and an earlier pass can prefetch from the address that it helps to make."""
-    producers, place = {operand.op for operand in scalar.operands}, len(steps)
+    """Where to hoist a scalar op to.
+
+    Left between two nests it would keep them from fusing. Hoisted, it also lets an earlier nest prefetch
+    from an address that it is part of.
+    """
+    producers, place = {operand.op for operand in inputs_of(scalar)}, len(steps)
     for step in reversed(steps):
-        is_passable = isinstance(step, Nest) or step.name in _PURE or step.name == "if"
+        is_passable = isinstance(step, Nest) or step.name in SPECULATABLE or step.name == "if"
         if not is_passable or producers.intersection(step.statements if isinstance(step, Nest) else [step]):
             break
         place -= 1

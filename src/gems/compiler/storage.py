@@ -12,7 +12,8 @@ from .analysis.aliasing import Aliasing
 from .analysis.cost import Costs
 from .analysis.order import Order
 from .ir import Op, Region, Value
-from .kinds import ATOMICS, ELEMENTWISE, LAZY, LOOPS
+from .opset import ELEMENTWISE, LAZY, LOOPS, Effect, does, inputs_of
+from .optimisations import Optimisation
 
 _WORTH_STORING = 6
 
@@ -26,15 +27,17 @@ class Access(IntEnum):
 
 
 class Storage:
-    def __init__(self, body: Region, aliasing: Aliasing) -> None:
+    def __init__(self, body: Region, aliasing: Aliasing, enabled: Optimisation) -> None:
+        self.enabled = enabled
         self.order = Order(body)
         self.costs = Costs(body)
         self.aliasing = aliasing
         self.lazy: set[Op] = set()
+        # Which statements read which values, directly or through lazy ops: by value, and by statement.
         self.readers: dict[Value, dict[Op, Access]] = defaultdict(dict)
         self.reads: dict[Op, dict[Value, Access]] = defaultdict(dict)
         self._homes: dict[Value, Value] = {}
-        self._writes = [op for op in self.order.ops if op.name == "store" or op.name in ATOMICS]
+        self._writes = [op for op in self.order.ops if does(op, Effect.WRITES | Effect.SYNCHRONISES)]
 
         for op in reversed(self.order.ops):
             self._place(op)
@@ -45,13 +48,14 @@ class Storage:
         return bool(value.shape) and value.op not in self.lazy
 
     def home(self, value: Value) -> Value:
-        """The value that stands for the buffer which `value` lives in."""
+        """Of the values that share a buffer with `value`, the one that the buffer is filed under."""
         return self._homes.get(value, value)
 
     def last_use(self, value: Value) -> int:
         return max((self.order.horizon(value, reader) for reader in self.readers[value]), default=-1)
 
     def _place(self, op: Op) -> None:
+        """Makes `op` lazy or a statement. All that use its results have been placed."""
         statements = {op: Access.SAME_INDEX}
         if op.name in LAZY and op.result.shape and not self._must_store(op):
             self.lazy.add(op)
@@ -59,7 +63,7 @@ class Storage:
             for result in op.results:
                 for statement, access in self.readers[result].items():
                     statements[statement] = max(access, statements.get(statement, access))
-        for operand in op.operands:
+        for operand in inputs_of(op):
             for statement, outer in statements.items():
                 access = max(outer, _access(op), self.readers[operand].get(statement, outer))
                 self.readers[operand][statement] = self.reads[statement][operand] = access
@@ -67,6 +71,8 @@ class Storage:
     def _must_store(self, op: Op) -> bool:
         if op.name == "load" and (op.attributes.get("isVolatile") or self._may_be_overwritten(op)):
             return True
+        if Optimisation.LAZY_BLOCKS not in self.enabled:
+            return len(op.results) == 1
         block, readers = op.result, self.readers[op.result]
         if len(op.results) > 1 or block.element.pointee or op.name in ("broadcast", "expand_dims"):
             return False
@@ -97,12 +103,14 @@ class Storage:
         elif op.name == "while":
             self._homes.update(zip(op.regions[1].arguments, op.results, strict=True))
         elif op.name == "dot" and op.operands[2] not in op.operands[:2]:
-            self._overwrite(op, op.result, op.operands[2:])
+            self._overwrite(op, op.result, [op.operands[2]])
         elif op.name == "copy" and not op.attributes.get("panels"):
             aligned = [value for value, access in self.reads[op].items() if access is Access.SAME_INDEX]
             self._overwrite(op, op.result, [value for value in aligned if value.op is None])
 
     def _overwrite(self, op: Op, new: Value, candidates: list[Value]) -> None:
+        if Optimisation.IN_PLACE_UPDATES not in self.enabled:
+            return
         for old in candidates:
             if (
                 self.is_stored(old)

@@ -2,6 +2,12 @@
 
 import platform
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class RegisterTile(NamedTuple):
+    rows: int
+    vectors: int  # In each row.
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,9 @@ class Target:
         return self.vector_bytes // 4
 
     @property
-    def register_tile(self) -> tuple[int, int]:
-        """Rows and vectors of accumulators in `dot`, leaving registers for a row of operands."""
-        return (6, 4) if self.instruction_set in ("avx512", "neon") else (6, 2)
+    def register_tile(self) -> RegisterTile:
+        """The accumulators of `dot`, leaving registers for a row of operands."""
+        return RegisterTile(rows=6, vectors=4 if self.instruction_set in ("avx512", "neon") else 2)
 
     @property
     def converts_f16(self) -> bool:

@@ -11,36 +11,42 @@ from concurrent.futures import ThreadPoolExecutor
 BATCH = 125
 
 
-def work(seeds, isa):
+def work(seeds, isa, each_off):
     """Names each seed before it runs, so that the parent can tell which one crashed."""
+    from gems.compiler.optimisations import ALL, Optimisation
+
     from .. import sources, targets
-    from .trial import try_seed
+    from .trial import Trial
 
     for seed in seeds:
         print("started", seed, flush=True)
         try:
-            try_seed(seed, targets.launcher(isa) if isa else sources.launch)
+            trial = Trial(seed)
+            trial.check(targets.launcher(isa) if isa else sources.launch)
+            for optimisations in [*Optimisation, ALL] if each_off else []:
+                trial.check_without(optimisations, isa or targets.HOST)
         except Exception:
             traceback.print_exc()
         else:
             print("passed", seed, flush=True)
 
 
-def failures_among(seeds, isa):
+def failures_among(seeds, flags):
     command = [sys.executable, "-m", __package__, "--worker", f"--first={seeds[0]}", f"--count={len(seeds)}"]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {
             "GEMS_CACHE_DIR": cache,
             "TRITON_CACHE_DIR": cache,
+            "GEMS_VERIFY_IR": "1",
             "OMP_WAIT_POLICY": "passive",
         }
         lines = subprocess.run(
-            command + [f"--isa={isa}"] * bool(isa), env=environment, stdout=subprocess.PIPE, text=True
+            command + flags, env=environment, stdout=subprocess.PIPE, text=True
         ).stdout.splitlines()
     started = [seed for seed in seeds if f"started {seed}" in lines] or seeds
     rest = seeds[len(started) :]
     failed = [seed for seed in started if f"passed {seed}" not in lines]
-    return failed + (failures_among(rest, isa) if rest else [])
+    return failed + (failures_among(rest, flags) if rest else [])
 
 
 def main():
@@ -49,17 +55,17 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--isa", choices=["sse2", "avx2", "avx512", "neon"], help="default: this CPU's")
+    parser.add_argument("--each-off", action="store_true", help="also without each optimisation, and all")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     if options.worker:
-        return work(seeds, options.isa)
+        return work(seeds, options.isa, options.each_off)
+    flags = [f"--isa={options.isa}"] * bool(options.isa) + ["--each-off"] * options.each_off
     batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
     with ThreadPoolExecutor(options.processes) as pool:
         failed = [
-            seed
-            for found in pool.map(failures_among, batches, [options.isa] * len(batches))
-            for seed in found
+            seed for found in pool.map(failures_among, batches, [flags] * len(batches)) for seed in found
         ]
     print(f"{len(seeds) - len(failed)} of {len(seeds)} kernels agree with numpy")
     if failed:

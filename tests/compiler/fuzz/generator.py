@@ -213,14 +213,32 @@ class Generator:
         # Triton does not carry a name that is assigned another name for the same value, so each gets its own.
         return [self.define(f"{block} + 0", block.shape, block.dtype) for block in chosen]
 
+    def computed_scalar(self, x):
+        """A name for 0 to 3, which depends on every element of a block, or of its product or scan."""
+        known = len(self.blocks)
+        self.pick([self.dot, self.dot, self.scan, self.reduce])(x)
+        x = self.blocks[-1] if len(self.blocks) > known else x
+        if x.shape and self.chance(0.5):
+            self.store(x)  # Its mask must not limit what is computed of the block.
+        total = _converted(x, "int32")
+        for rank in range(len(x.shape), 0, -1):
+            total = f"tl.{self.pick(['sum', 'sum', 'max'])}({total}, {self.random.randrange(rank)})"
+        name = f"s{len(self.lines)}"
+        self.emit(f"{name} = tl.cast({total} & 3, tl.int32)")
+        self.shifts.append(name)
+        return name
+
     def loop(self, x):
+        scalar = self.computed_scalar(x) if self.chance(0.4) else None
+        stop = scalar or "trips"
+        bounds = self.pick([scalar, f"{scalar}, 3", f"0, 3, {scalar} + 1"]) if scalar else stop
         carried, array = self.carried(x), self.random.randrange(ARRAYS)
         counter, cursor, is_while = f"k{len(self.lines)}", f"q{len(self.lines)}", self.chance(0.3)
         self.emit(f"{cursor} = p{array} + {self.offsets(x.shape, False)}")
         if is_while:
             self.emit(f"{counter} = pid * 0")
         with self.nested(
-            f"while {counter} < trips:" if is_while else f"for {counter} in range(trips):", carried
+            f"while {counter} < {stop}:" if is_while else f"for {counter} in range({bounds}):", carried
         ):
             self.shifts.append(f"{counter} * 8")
             self.define(f"tl.load({cursor})", x.shape, self.dtypes[array])
@@ -229,8 +247,9 @@ class Generator:
                 self.emit(f"{counter} = {counter} + 1")
 
     def branch(self, x):
+        scalar = self.computed_scalar(x) if self.chance(0.4) else "(pid + n)"
         carried = self.carried(x)
-        for header in [f"if (pid + n) % {self.pick([2, 3])} == 0:", "else:"][: self.pick([1, 2])]:
+        for header in [f"if {scalar} % {self.pick([2, 3])} == 0:", "else:"][: self.pick([1, 2])]:
             with self.nested(header, carried):
                 pass
 

@@ -4,7 +4,7 @@ _TILE = 1024
 
 
 def masked_matmul(random, name, memory):
-    """Lines that read two tiles of small values from `memory`, and write the two after them."""
+    """Lines that read two tiles of small values from `memory`, and write the three after them."""
     pick = random.choice
     rows, depth, columns = (pick([1, 4, 16, 32]) for _ in range(3))
 
@@ -26,10 +26,24 @@ def masked_matmul(random, name, memory):
     left = load(0, rows, depth, edge(rows), inner)
     right = load(1, depth, columns, pick([inner, inner, edge(depth)]), edge(columns))
     inside, after = "    " + store(2, "step * 8", "falling", "falling"), store(3)
+    # Uses that need the whole product, however little of it is stored.
+    whole = f"(tl.sum(tl.sum(tl.cast({name}, tl.int32), 1), 0) & 7)"
+    turn = f"{name}_turn"
+    mark = f"    tl.store({memory} + ({4 * _TILE} + {turn}), 99.0)"
+    control_flow = pick(
+        [
+            [f"for {turn} in range({whole}):", mark],
+            [f"for {turn} in range({whole}, 8):", mark],
+            [f"for {turn} in range(0, 8, {whole} + 1):", mark],
+            [f"{turn} = pid * 0", f"while {turn} < {whole}:", mark, f"    {turn} = {turn} + 1"],
+            [f"if {whole} > 3:", mark.replace(turn, "0")],
+        ]
+    )
     return [
         f"{name} = tl.full(({rows}, {columns}), 1, tl.float32)",
         "for step in range(trips):",
         "    falling = (2 - step) * 16",
         f"    {name} = tl.dot({left}, {right}, {name})",
         *pick([[inside], [after], [inside], [after], [inside, after]]),
+        *pick([[], control_flow]),
     ]

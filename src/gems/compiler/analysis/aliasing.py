@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..ir import Op, Region, Value
-from ..kinds import ATOMICS, CONTROL_FLOW
+from ..opset import CONTROL_FLOW, Effect, does, inputs_of
 
 
 class Aliasing:
@@ -21,10 +21,12 @@ class Aliasing:
                 pointers = [value for value in related if value.element.pointee]
                 for pointer in pointers[1:]:
                     self.parents[self.group(pointer)] = self.group(pointers[0])
+        # Pointers that come from an integer, from memory or from a function may point anywhere.
         self.untraced = {
             self.group(result)
             for op in body.walk()
-            if op.name in ("int_to_ptr", "load", "extern_elementwise")
+            if op.name in ("int_to_ptr", "extern_elementwise", "map_elementwise", "reduce", "scan")
+            or does(op, Effect.READS)
             for result in op.results
             if result.element.pointee
         }
@@ -36,7 +38,7 @@ class Aliasing:
 
     def may_conflict(self, first: Op, second: Op) -> bool:
         """Whether two accesses must keep their order, given that one of them writes."""
-        if self.overlapping or first.name in ATOMICS or second.name in ATOMICS:
+        if self.overlapping or does(first, Effect.SYNCHRONISES) or does(second, Effect.SYNCHRONISES):
             return True
         groups = {self.group(first.operands[0]), self.group(second.operands[0])}
         return len(groups) == 1 or bool(groups & self.untraced)
@@ -48,8 +50,9 @@ class Aliasing:
         return [k for k, value in enumerate(self.body.arguments) if self.group(value) is group]
 
     def written_arguments(self) -> list[int]:
-        writes = (op for op in self.body.walk() if op.name == "store" or op.name in ATOMICS)
-        groups = {self.group(op.operands[0]) for op in writes}
+        groups = {self.group(op.operands[0]) for op in self.body.walk() if does(op, Effect.WRITES)}
+        if groups & self.untraced:  # Such a pointer may have been made from an argument's address.
+            groups |= {self.group(op.operands[0]) for op in self.body.walk() if op.name == "ptr_to_int"}
         return [k for k, value in enumerate(self.body.arguments) if self.group(value) in groups]
 
 
@@ -57,7 +60,7 @@ def _related(op: Op) -> Iterator[Sequence[Value]]:
     """Sets of values of which one may be derived from another."""
     if op.name not in CONTROL_FLOW:
         if any(result.element.pointee for result in op.results):
-            yield [*op.operands, *op.results]
+            yield [*inputs_of(op), *op.results]
         return
     first = op.regions[0]
     if op.name == "for":

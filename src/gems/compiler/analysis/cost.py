@@ -1,7 +1,7 @@
 """Rough instruction counts, for the choice between computing a block again and storing it."""
 
 from ..ir import Op, Region, Value, lane_axis
-from ..kinds import BUFFER_VIEWS, ELEMENTWISE, LAZY, VIEWS
+from ..opset import BUFFER_VIEWS, ELEMENTWISE, LAZY, VIEWS
 from .steps import DIVISIONS, Steps
 
 GATHER = 12

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..ir import Op, Region, Value
-from ..kinds import CONTROL_FLOW
+from ..opset import CONTROL_FLOW
 
 
 class Order:

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Literal
 
 from ..ir import Op, Value, producer
-from ..kinds import ELEMENTWISE, VIEWS
+from ..opset import ELEMENTWISE, VIEWS
 
 
 class Unknown(Enum):
@@ -23,7 +23,7 @@ _SHORTEST_PERIOD = 16
 
 def operand_axis(view: Op, axis: int) -> int | None:
     """The operand's axis behind an axis of a view, or None where the view repeats the operand."""
-    if view.name == "permute":
+    if view.name in ("permute", "transpose"):
         return int(view.attributes["order"][axis])
     if view.name == "broadcast":
         return axis if view.operands[0].shape[axis] > 1 else None

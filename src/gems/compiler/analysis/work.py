@@ -3,7 +3,7 @@
 import math
 
 from ..ir import Region
-from ..kinds import CONTROL_FLOW, LOOPS
+from ..opset import CONTROL_FLOW, LOOPS
 from .cost import Costs
 from .steps import constant_of
 

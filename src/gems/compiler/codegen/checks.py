@@ -7,7 +7,7 @@ from .evaluate import Evaluator
 from .indexing import LANES, Index, each_position, with_coordinate
 from .registers import Reg
 from .rows import Row
-from .vectors import OpenEvaluator, VectorEvaluator
+from .vectors import UnmaskedEvaluator, VectorEvaluator
 
 _LONGEST_RUN = 32
 
@@ -41,13 +41,15 @@ class _Check:
         wide = self.context.target.lanes if is_scattered else _LONGEST_RUN
         with each_position(self.code, shape, skip=[axis]) as outer:
             index = with_coordinate(outer, axis, LANES)
-            Row(self.context, shape[axis], wide, lambda vector: self.vector(vector, index), True).walk()
+            Row(
+                self.context, shape[axis], wide, lambda vector: self.vector(vector, index), only_stores=True
+            ).walk()
 
     def vector(self, vector: VectorEvaluator, index: Index) -> None:
         with self.code.within(vector.section):
-            even = vector.even_pointers(self.op, index) if isinstance(vector, OpenEvaluator) else None
+            even = vector.even_pointers(self.op, index) if isinstance(vector, UnmaskedEvaluator) else None
             if even and even.step.constant == self.size and vector.mask(self.op, index).constant:
-                vector.unproven(even)
+                vector.spacing_condition(even)  # Limits the loop to where the addresses are even.
                 self.call(vector.first_address(even).cast("ptrtoint", "i64"), self.size * vector.lanes)
             else:
                 self.each_lane(vector, index)

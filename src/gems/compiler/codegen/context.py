@@ -3,7 +3,7 @@
 from ...runtime.target import Target
 from ..analysis.steps import operand_axis
 from ..ir import Op, Value
-from ..kinds import BUFFER_VIEWS, VIEWS, mask_of
+from ..opset import BUFFER_VIEWS, VIEWS, mask_of
 from ..schedule import Schedule
 from .buffers import Arena, Buffer
 from .builder import Builder
@@ -15,11 +15,12 @@ from .registers import Reg
 class Context:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.schedule, self.storage, self.target = schedule, schedule.storage, target
+        self.enabled = schedule.enabled
         self.code = Builder()
-        self.memory = Memory(self.code, target)
-        self.elementwise = Elementwise(self.code, target)
-        self.arena = Arena(self.memory, Reg(self.code, "ptr", 0, "%scratch"))
         self.scalars: dict[Value, Reg] = {}
+        self.memory = Memory(self.code, target)
+        self.elementwise = Elementwise(self.code, target, self.scalars)
+        self.arena = Arena(self.memory, Reg(self.code, "ptr", 0, "%scratch"))
         loads = (op for op in self.storage.order.ops if op.name == "load")
         self.load_masks = {mask for op in loads if (mask := mask_of(op)) and mask.shape}
         self.buffers: dict[Value, Buffer] = {}
@@ -36,7 +37,7 @@ class Context:
         return self.buffers[home]
 
     def panel_width(self, block: Value) -> int:
-        columns = self.target.register_tile[1] * self.target.vector_bytes // block.element.size
+        columns = self.target.register_tile.vectors * self.target.vector_bytes // block.element.size
         return min(columns, block.shape[-1])
 
     def fail(self, op: Op, message: str) -> None:

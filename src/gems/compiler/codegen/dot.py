@@ -1,8 +1,10 @@
 """`dot`: a tile of accumulators stays in registers while a panel of B streams from the L1 cache."""
 
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from ..ir import Op
+from ..opset import operand_named
 from .builder import Slot
 from .context import Context
 from .indexing import each_position
@@ -20,7 +22,7 @@ def lower_dot(context: Context, op: Op) -> None:
         code.counting(0, columns, context.panel_width(op.result)) as column,
     ):
         first = 0
-        for height, count in _tile_heights(shape[-2], context.target.register_tile[0]):
+        for height, count in _tiles(shape[-2], context.target.register_tile.rows):
             last = first + height * count
             with (
                 nullcontext() if isinstance(rows, int) else code.only_if(rows > first),
@@ -34,19 +36,30 @@ def lower_dot(context: Context, op: Op) -> None:
 
 def _extent(context: Context, op: Op, name: str, size: int) -> Reg | int:
     """How much of a dimension must be computed; see passes/dot_extents.py."""
-    if name not in op.attributes:
-        return size
-    start, limit = (context.scalars[value].resize("i64") if value else 0 for value in op.attributes[name])
-    return (context.code.integer(0) + limit - start).intrinsic("smin", size)
+    extent = operand_named(op, name)
+    return size if extent is None or context.scalars[extent].constant == size else context.scalars[extent]
 
 
-def _tile_heights(rows: int, tallest: int) -> list[tuple[int, int]]:
-    """(height, count) pairs. Rows come in powers of two, and tiles of four leave no short one."""
+def lower_extent(context: Context, op: Op) -> None:
+    (start, limit), size = (context.scalars[operand] for operand in op.operands), op.attributes["size"]
+    count = limit.resize("i64").intrinsic("ssub.sat", start.resize("i64")).intrinsic("smin", size)
+    # Where `start + k` overflows, the mask turns true again.
+    overflows = start > (1 << (start.bits - 1)) - 1 - size
+    context.scalars[op.result] = overflows.select(size, count)
+
+
+class _Tiles(NamedTuple):
+    height: int
+    number: int
+
+
+def _tiles(rows: int, tallest: int) -> list[_Tiles]:
+    """Covers a power of two with the tallest tiles and a few of four rows, so that none is shorter."""
     if rows <= tallest:
-        return [(rows, 1)]
+        return [_Tiles(rows, 1)]
     fours = next(count for count in range(tallest) if (rows - 4 * count) % tallest == 0)
     return [
-        (height, count) for height, count in ((tallest, (rows - 4 * fours) // tallest), (4, fours)) if count
+        tiles for tiles in (_Tiles(tallest, (rows - 4 * fours) // tallest), _Tiles(4, fours)) if tiles.number
     ]
 
 

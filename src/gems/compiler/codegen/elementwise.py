@@ -6,7 +6,6 @@ from functools import partial
 
 from ...runtime.target import Target
 from ..ir import Op, Region, Value
-from ..kinds import ELEMENTWISE
 from . import floats
 from .builder import Builder
 from .functions import call_function
@@ -86,8 +85,8 @@ _CASTS = {
 
 
 class Elementwise:
-    def __init__(self, code: Builder, target: Target) -> None:
-        self.code, self.target = code, target
+    def __init__(self, code: Builder, target: Target, scalars: dict[Value, Reg]) -> None:
+        self.code, self.target, self.scalars = code, target, scalars
 
     def constant(self, op: Op) -> Reg:
         if op.name == "poison":
@@ -97,7 +96,7 @@ class Elementwise:
     def apply(self, op: Op, operands: list[Reg]) -> list[Reg]:
         element = op.result.element
         if op.name == "map_elementwise":
-            return self._map(op, operands)
+            return self.region(op.regions[0], operands, self.scalars)
         if op.name == "select":
             return [operands[0].select(*operands[1:])]
         if op.name == "bitcast":
@@ -119,29 +118,16 @@ class Elementwise:
         """Evaluates a scalar function for every lane at once: both arms of an `if` run."""
         values = outer | dict(zip(region.arguments, arguments, strict=True))
         for op in region.ops[:-1]:
-            operands = [self._outer(operand, values) for operand in op.operands]
+            operands = [values[operand] for operand in op.operands]
             if op.name == "if":
                 arms = zip(*(self.region(arm, [], values) for arm in op.regions), strict=True)
                 results = [operands[0].select(yes, no) for yes, no in arms]
             elif op.name in ("constant", "poison"):
                 results = [self.constant(op)]
-            elif op.name in ELEMENTWISE:
-                results = self.apply(op, operands)
             else:
-                raise op.unsupported("has no CPU lowering inside a combiner or a mapped function")
+                results = self.apply(op, operands)
             values.update(zip(op.results, results, strict=True))
-        return [self._outer(value, values) for value in region.yielded]
-
-    def _outer(self, value: Value, values: dict[Value, Reg]) -> Reg:
-        if value not in values:  # Triton hoists a region's constants out of it.
-            assert value.op is not None
-            return self.constant(value.op)
-        return values[value]
-
-    def _map(self, op: Op, operands: list[Reg]) -> list[Reg]:
-        if op.attributes.get("pack", 1) != 1:
-            raise op.unsupported("has no CPU lowering with pack > 1")
-        return self.region(op.regions[0], operands, {})
+        return [values[value] for value in region.yielded]
 
     def _compute(self, op: Op, operands: list[Reg], result: str) -> Reg:
         name, x = op.name, operands[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir import Op, Value
-from ..kinds import VIEWS, mask_of
+from ..opset import BUFFER_VIEWS, VIEWS, mask_of, operand_named
 from .buffers import Buffer
 from .context import Context
 from .floats import register_type
@@ -12,7 +12,7 @@ from .registers import Reg
 
 
 class Evaluator:
-    """For single elements. Its code goes where it was created, so a loop below need not repeat it."""
+    """For single elements. It emits its code where it was created, which hoists it out of later loops."""
 
     lanes = 0
 
@@ -23,6 +23,7 @@ class Evaluator:
         self.known: dict[tuple[Value, Index], Reg] = {}
 
     def normalised(self, value: Value, index: Index) -> Index:
+        """With 0 on the axes along which the block is the same, so that such elements are computed once."""
         return tuple(c if self.context.varies(value, axis) else 0 for axis, c in enumerate(index))
 
     def at(self, value: Value, index: Index) -> Reg:
@@ -58,7 +59,7 @@ class Evaluator:
             return [self.at(op.operands[0], operand_index(op, index))]
         if op.name == "load":
             return [self.load(op, index)]
-        if op.name in ("reshape", "split", "gather"):
+        if op.name in BUFFER_VIEWS:
             return self._view_buffer(op, self.context.buffer(op.operands[0]), index)
         return self.context.elementwise.apply(op, [self.at(operand, index) for operand in op.operands])
 
@@ -67,15 +68,15 @@ class Evaluator:
         return self.at(mask, index) if mask else self.code.constant("i1", 1)
 
     def other(self, load: Op, index: Index) -> Reg:
-        if len(load.operands) > 2:
-            return self.at(load.operands[2], index)
+        if other := operand_named(load, "other"):
+            return self.at(other, index)
         return self.code.zero(register_type(load.result.element))
 
     def load(self, op: Op, index: Index) -> Reg:
         pointer, mask, other = self.at(op.operands[0], index), self.mask(op, index), self.other(op, index)
         if op.attributes.get("isVolatile") and not pointer.lanes and not mask.lanes:
             return mask.select(
-                mask.select(pointer, self.memory.nowhere).load(other.element, 0, "volatile"), other
+                mask.select(pointer, self.memory.dummy).load(other.element, 0, "volatile"), other
             )
         return self.memory.gather(pointer, mask, other)
 

@@ -1,10 +1,13 @@
 """Works out, at run time, how far along a row addresses stay evenly spaced and masks stay true."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from ..analysis.steps import DIVISIONS, RESIZES, has_long_period, keeps_pointee_size
 from ..ir import Op, Value
-from ..kinds import ELEMENTWISE, VIEWS
+from ..opset import ELEMENTWISE, VIEWS
 from .elementwise import INTEGER_PREDICATES
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
@@ -15,32 +18,36 @@ _LONGEST_MASK_STEP = 1024
 _FAR = 1 << 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Linear:
     """`base + k * step` at `k` lanes on, while `k` is below every extent. Pointers step in bytes."""
 
     base: Reg
     step: Reg
     extents: tuple[Reg, ...] = ()
+    # The integers that were extended or divided on the way here. Should one wrap round, this value jumps.
+    # Masks check for that. Addresses do not, or no loop could do without a masked version.
+    sources: tuple["Linear", ...] = ()
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """A mask that is true for as many lanes as every extent. `spent`: false from here to the end."""
+class MaskRun:
+    """How a mask goes on from the start of a `RowAnalysis`."""
 
-    extents: tuple[Reg, ...]
-    spent: Reg | None
+    extents: tuple[Reg, ...]  # It is true for as many lanes as the least of these.
+    # Emits the test that it is false to the row's end, if there is one. Only the slow path pays for it.
+    stays_false: Callable[[], Reg] | None
 
 
-class Survey:
-    """Looks along a row from `start`. Its code goes where it was created."""
+class RowAnalysis:
+    """Describes the rest of a row, from the position `start`. It emits its code where it was created."""
 
     def __init__(self, uniform: Evaluator, start: Reg) -> None:
         self.uniform, self.start = uniform, start
         self.context, self.code = uniform.context, uniform.code
         self.section = self.code.reserve()
         self._linear: dict[tuple[Value, Index], Linear | None] = {}
-        self._stretches: dict[tuple[Value, Index], Stretch | None] = {}
+        self._mask_runs: dict[tuple[Value, Index], MaskRun | None] = {}
 
     def linear(self, value: Value, index: Index) -> Linear | None:
         index = self.uniform.normalised(value, index)
@@ -53,12 +60,12 @@ class Survey:
                 self._linear[value, index] = self._derive(value.op, index)
         return self._linear[value, index]
 
-    def stretch(self, mask: Value, index: Index) -> Stretch | None:
+    def mask_run(self, mask: Value, index: Index) -> MaskRun | None:
         """For a mask that is uniform, or one comparison of linear values; `index` is normalised."""
-        if (mask, index) not in self._stretches:
+        if (mask, index) not in self._mask_runs:
             with self.code.within(self.section):
-                self._stretches[mask, index] = self._measure(mask, index)
-        return self._stretches[mask, index]
+                self._mask_runs[mask, index] = self._measure(mask, index)
+        return self._mask_runs[mask, index]
 
     def _derive(self, op: Op, index: Index) -> Linear | None:
         if op.name == "make_range":
@@ -76,10 +83,13 @@ class Survey:
         if step is None:
             return None
         (base,) = self.context.elementwise.apply(op, [part.base for part in parts])
-        return Linear(base, step, tuple(dict.fromkeys(extents)))
+        sources = [inner for part in parts for inner in part.sources]
+        if op.name in ("extsi", "extui", *DIVISIONS):
+            sources.append(parts[0])
+        return Linear(base, step, tuple(dict.fromkeys(extents)), tuple(dict.fromkeys(sources)))
 
     def _step(self, op: Op, parts: list[Linear], extents: list[Reg]) -> Reg | None:
-        """Adds to `extents` what the step depends on. Index arithmetic is taken not to wrap."""
+        """Adds to `extents` the limits within which the step holds. The value may still wrap round."""
         first, last = parts[0], parts[-1]
         if all(part.step.constant == 0 for part in parts):
             return first.step
@@ -110,11 +120,11 @@ class Survey:
     def _unless_negative(self, value: Reg, extent: Reg) -> Reg:
         return (value < 0).select(0, extent)
 
-    def _measure(self, mask: Value, index: Index) -> Stretch | None:
+    def _measure(self, mask: Value, index: Index) -> MaskRun | None:
         far = self.code.integer(_FAR)
         if LANES not in index:
             holds = self.uniform.at(mask, index)
-            return Stretch((holds.select(far, 0),), ~holds)
+            return MaskRun((holds.select(far, 0),), lambda: ~holds)
         if mask.op is None or mask.op.name != "cmpi" or self.context.storage.is_stored(mask):
             return None
         predicate = INTEGER_PREDICATES[mask.op.attributes["predicate"]]
@@ -126,9 +136,28 @@ class Survey:
         is_signed = predicate[0] == "s"
         if abs(closing) > _LONGEST_MASK_STEP or not (is_signed or (closing > 0 and high.step.constant == 0)):
             return None
+        # `low < high` holds until the gap, which shrinks by `closing` with each lane, is used up.
         holds, extents = low.base.compare(predicate, high.base), low.extents + high.extents
+        length, sources = mask.shape[index.index(LANES)], low.sources + high.sources
+
+        def is_monotonic() -> Reg:
+            return reduce(operator.and_, (_stays_in_range(x, length) for x in (low, high, *sources)))
+
         if closing <= 0:
-            return Stretch((*extents, holds.select(far, 0)), None)
+            return MaskRun((*extents, (holds & is_monotonic()).select(far, 0)), None)
         gap = (high.base - low.base).resize("i64", signed=False).intrinsic("umin", far)
         count = (gap + (closing - 1 + predicate.endswith("le"))).binary("udiv", closing)
-        return Stretch((*extents, holds.select(count, 0)), ~holds if is_signed and not extents else None)
+        # `low` reaches a fixed `high` before it can wrap round.
+        is_counted = holds if high.step.constant == 0 and not sources else holds & is_monotonic()
+        stays_false = (lambda: ~holds & is_monotonic()) if is_signed and not extents else None
+        return MaskRun((*extents, is_counted.select(count, 0)), stays_false)
+
+
+def _stays_in_range(value: Linear, lanes: int) -> Reg:
+    """Whether a signed integer is sure to go this many lanes without wrapping round."""
+    if value.step.constant is None:
+        return value.base.code.constant("i1", 0)
+    largest, distance = (1 << (value.base.bits - 1)) - 1, int(value.step.constant) * lanes
+    if distance == 0 or abs(distance) > largest:
+        return value.base.code.constant("i1", distance == 0)
+    return value.base <= largest - distance if distance > 0 else value.base >= -largest - distance

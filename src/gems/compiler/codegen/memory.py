@@ -9,7 +9,7 @@ class Memory:
     def __init__(self, code: Builder, target: Target) -> None:
         self.code, self.target = code, target
         # Masked-off lanes are pointed here, which takes the branches out of a masked gather.
-        self.nowhere = Slot.holding(code.integer(0)).address
+        self.dummy = Slot.holding(code.integer(0)).address
 
     def spread(self, base: Reg, step: Reg, lanes: int) -> Reg:
         """A vector of pointers, `step` bytes apart."""
@@ -41,7 +41,7 @@ class Memory:
 
     def gather(self, pointers: Reg, mask: Reg, other: Reg) -> Reg:
         """Also the scalar load, when nothing has lanes."""
-        safe = mask.select(pointers, self.nowhere)
+        safe = mask.select(pointers, self.dummy)
         if not safe.lanes:
             return mask.select(safe.load(other.element), other)
         everything = self.code.constant("i1", 1, safe.lanes)
@@ -50,7 +50,7 @@ class Memory:
         return mask.select(loaded, other)
 
     def scatter(self, pointers: Reg, mask: Reg, value: Reg) -> None:
-        safe, value = matched(mask.select(pointers, self.nowhere), value)
+        safe, value = matched(mask.select(pointers, self.dummy), value)
         for lane in range(max(safe.lanes, 1)):
             safe.extract(lane).store(value.extract(lane))
 

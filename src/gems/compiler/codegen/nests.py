@@ -8,9 +8,9 @@ from .indexing import LANES, Index, each_position, with_coordinate
 from .prefetch import accesses_to_prefetch, prefetch
 from .reductions import AcrossRows, AlongRow
 from .rows import Row
-from .vectors import OpenEvaluator, VectorEvaluator
+from .vectors import UnmaskedEvaluator, VectorEvaluator
 
-_LIGHT, _HEAVY = 80, 300
+_LIGHT, _HEAVY = 80, 300  # Costs of a loop's body, in the units of analysis/cost.py.
 
 
 def vector_width(context: Context, ops: set[Op]) -> int:
@@ -38,7 +38,7 @@ def lower_nest(context: Context, nest: Nest) -> None:
         }
 
         def body(vector: VectorEvaluator) -> bool:
-            if isinstance(vector, OpenEvaluator):
+            if isinstance(vector, UnmaskedEvaluator):
                 for access, ahead in upcoming.items():
                     prefetch(vector, access, ahead, index)
             for op in nest.statements:
@@ -47,14 +47,15 @@ def lower_nest(context: Context, nest: Nest) -> None:
                 else:
                     _lower_statement(vector, nest, op, index)
             return all(
-                reductions[op].is_settled(vector)
+                reductions[op].is_idempotent(vector)
                 if op in reductions
                 else _has_no_effect(vector, nest, op, index)
                 for op in nest.statements
             )
 
         only_stores = all(
-            op.name == "store" or (op.name not in ("reduce", "assert") and not _kept(context, nest, op))
+            op.name == "store"
+            or (op.name not in ("reduce", "assert") and not _is_buffered(context, nest, op))
             for op in nest.statements
         ) and any(op.name == "store" for op in nest.statements)
         Row(context, nest.shape[axis], wide, body, only_stores).walk()
@@ -62,14 +63,14 @@ def lower_nest(context: Context, nest: Nest) -> None:
             reduction.finish()
 
 
-def _kept(context: Context, nest: Nest, op: Op) -> bool:
+def _is_buffered(context: Context, nest: Nest, op: Op) -> bool:
     return context.schedule.needs_buffer(op.result, nest)
 
 
 def _has_no_effect(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) -> bool:
     if op.name == "store":
         return vector.mask(op, index).constant == 0
-    return op.name != "assert" and not _kept(vector.context, nest, op)
+    return op.name != "assert" and not _is_buffered(vector.context, nest, op)
 
 
 def _lower_statement(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) -> None:
@@ -83,7 +84,7 @@ def _lower_statement(vector: VectorEvaluator, nest: Nest, op: Op, index: Index) 
         else:
             value = vector.at(op.operands[0], index) if op.name == "copy" else vector.compute(op, index)[0]
             vector.known[op.result, index] = value
-            if _kept(context, nest, op):
+            if _is_buffered(context, nest, op):
                 context.buffer(op.result).write(vector.coordinates(index), value.splat(vector.lanes))
 
 
@@ -95,7 +96,7 @@ def write_row(context: Context, value: Value, index: Index, buffer: Buffer, plac
         row = vector.at(value, index).splat(vector.lanes)
         buffer.write(vector.coordinates(place), row, place.index(LANES))
 
-    Row(context, value.shape[index.index(LANES)], vector_width(context, ops), body, False).walk()
+    Row(context, value.shape[index.index(LANES)], vector_width(context, ops), body, only_stores=False).walk()
 
 
 def write_block(context: Context, value: Value, buffer: Buffer) -> None:

@@ -1,17 +1,22 @@
 """Keeps memory busy while a kernel computes.
 
-Of several passes over one row, only the first reads from memory and only the last writes. So the costliest
-before the last fetches the lines that will be stored to, and the costliest after the first fetches those
-just after the row, where the next program usually reads. A lone reducing pass fetches a little ahead,
-because the CPU's own prefetcher stops at the end of each page.
+A kernel such as softmax makes several passes over one row. Only the first reads memory and only the last
+writes it, so the passes that compute the most prefetch for those two:
+
+- the lines that will be stored to, in the costliest pass before the last;
+- the lines after the row, which the next program usually reads, in the costliest pass after the first.
+
+A kernel that reduces in one pass prefetches a little ahead of its loads, because the CPU's own prefetcher
+stops at the end of each page.
 """
 
 from ..ir import Op, lane_axis
+from ..optimisations import Optimisation
 from ..schedule import Nest
 from .buffers import CACHE_LINE
 from .context import Context
 from .indexing import Index
-from .vectors import OpenEvaluator
+from .vectors import UnmaskedEvaluator
 
 _LEAD = 1024  # Bytes.
 _READ_DATA_INTO_L2 = (0, 2, 1)
@@ -19,6 +24,8 @@ _READ_DATA_INTO_L2 = (0, 2, 1)
 
 def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
     """Each with how many bytes ahead."""
+    if Optimisation.PREFETCH not in context.enabled:
+        return {}
     schedule, storage = context.schedule, context.storage
     steps = schedule.steps[storage.order.region_of[nest.statements[0]]]
     passes = [step for step in steps if isinstance(step, Nest) and step.shape == nest.shape]
@@ -49,11 +56,11 @@ def _is_addressable(context: Context, access: Op, nest: Nest) -> bool:
     """Whether its pointers are a formula of scalars that have been computed by now."""
     behind = context.schedule.lazy_ops_behind(access.operands[0])
     sources = {value for op in behind for value in op.operands if value.op not in behind}
-    is_formula = bool(behind) and not any(op.name == "load" for op in behind)
+    is_formula = bool(behind) and not any(op.name == "load" or op.regions for op in behind)
     return is_formula and access.operands[0].shape == nest.shape and sources <= context.scalars.keys()
 
 
-def prefetch(vector: OpenEvaluator, access: Op, ahead: int, index: Index) -> None:
+def prefetch(vector: UnmaskedEvaluator, access: Op, ahead: int, index: Index) -> None:
     code, pointers = vector.code, vector.even_pointers(access, index)
     pointee = access.operands[0].element.pointee
     if pointers and pointee and pointers.step.constant == pointee.size:

@@ -10,31 +10,32 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ..ir import Function, Op, Region, Value
-from ..kinds import ATOMICS, LAZY
+from ..opset import ATOMICS, LAZY, SPECULATABLE
 from ..schedule import Nest
 from . import floats
 from .checks import begin_program, lower_check
 from .context import Context
 from .control_flow import lower_for, lower_if, lower_while
-from .dot import lower_dot
+from .dot import lower_dot, lower_extent
 from .evaluate import Evaluator
 from .layout import lower_cat, lower_join, lower_transpose
 from .nests import lower_nest
 from .registers import Reg
 from .scans import lower_scan
-from .serial import lower_atomic, lower_histogram, lower_print
+from .serial import lower_atomic, lower_histogram, lower_poll, lower_print
 
 _CONTROL_FLOW = {"for": lower_for, "while": lower_while, "if": lower_if}
 _STATEMENTS: dict[str, Callable[[Context, Op], None]] = {
     "dot": lower_dot,
+    "extent": lower_extent,
     "scan": lower_scan,
     "transpose": lower_transpose,
     "join": lower_join,
     "cat": lower_cat,
     "histogram": lower_histogram,
     **dict.fromkeys(ATOMICS, lower_atomic),
+    "atomic_poll": lower_poll,
 }
-_GRID_QUERIES = {"get_program_id", "get_num_programs"}
 _PARAMETERS = (
     "ptr noalias %arguments, ptr noalias align 64 %scratch, ptr noalias %grid, i32 %x, i32 %y, i32 %z"
 )
@@ -83,7 +84,7 @@ class _Program:
             ops = step.statements if isinstance(step, Nest) else [step]
             live += [value for op in ops for value in op.results if value in self.context.buffers]
             # A scalar op may have been moved in front of a nest, so its position says nothing.
-            if isinstance(step, Nest) or step.name not in LAZY | _GRID_QUERIES:
+            if isinstance(step, Nest) or step.name not in LAZY | SPECULATABLE:
                 live = self.release_finished(live, self.storage.order.end[ops[-1]])
 
     def release_finished(self, live: list[Value], position: int) -> list[Value]:
@@ -119,8 +120,4 @@ class _Program:
             return [Evaluator(self.context).at(op.operands[0], (0,) * len(op.operands[0].shape))]
         if op.name in LAZY:
             return Evaluator(self.context).compute(op, ())
-        if op.name == "elementwise_inline_asm":
-            raise op.unsupported(
-                "is GPU inline assembly, which cannot run on a CPU; use tl or libdevice functions"
-            )
         raise op.unsupported()

@@ -47,7 +47,8 @@ class AlongRow(_Reduction):
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)
 
-    def is_settled(self, vector: VectorEvaluator) -> bool:
+    def is_idempotent(self, vector: VectorEvaluator) -> bool:
+        """Whether taking in this vector again would leave the totals as they are."""
         return absorbs_repeats(self.op, self.operands(vector)[0].constant)
 
     def finish(self) -> None:
@@ -87,7 +88,7 @@ class AcrossRows(_Reduction):
             for buffer, value in zip(buffers, combined, strict=True):
                 buffer.write(vector.coordinates(self.result_index), value, self.result_index.index(LANES))
 
-    def is_settled(self, vector: VectorEvaluator) -> bool:
+    def is_idempotent(self, vector: VectorEvaluator) -> bool:
         return False
 
     def finish(self) -> None:

@@ -317,6 +317,7 @@ def _alignment(element: str) -> int:
 
 
 def matched(*values: Reg) -> list[Reg]:
+    """The values, with the scalars among them splatted to the width of the vectors."""
     lanes = max(value.lanes for value in values)
     return [value.splat(lanes) for value in values]
 

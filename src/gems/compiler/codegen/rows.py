@@ -1,23 +1,22 @@
 """One pass along the lane axis of a block.
 
-The row is walked in stretches. Where every mask is true and every address even, a loop of wide
-vectors runs with neither masks nor gathers. Where the masks are false for good, a loop runs
-without the accesses, unless it would change nothing. Anything else takes one general vector, after
-which the row is surveyed again.
+The row is walked in segments. Where every mask is true and the addresses are evenly spaced, a loop of
+wide vectors runs with neither masks nor gathers. Where the masks are false to the row's end, a loop runs
+without the accesses, unless it would change nothing. Anything else takes one masked vector, after which
+the rest of the row is analysed again.
 """
 
 import operator
 from collections.abc import Callable
 from functools import reduce
 
-from ..ir import Op
+from ..optimisations import Optimisation
 from .builder import Slot
 from .context import Context
 from .evaluate import Evaluator
-from .indexing import Index
-from .linear import Survey
+from .linear import RowAnalysis
 from .registers import Reg, Section
-from .vectors import OpenEvaluator, SpentEvaluator, VectorEvaluator, guard_of
+from .vectors import MaskedOffEvaluator, MaskedOp, UnmaskedEvaluator, VectorEvaluator, guard_of
 
 
 class Row:
@@ -35,70 +34,77 @@ class Row:
         only_stores: bool,
     ) -> None:
         self.code, self.length, self.body, self.only_stores = context.code, length, body, only_stores
+        self.enabled = context.enabled
         self.wide = min(wide, length)
         self.narrow = min(context.target.lanes, self.wide)
         self.uniform = Evaluator(context)
 
     def walk(self) -> None:
         code = self.code
+        if Optimisation.UNMASKED_LOOPS not in self.enabled:
+            with code.counting(0, self.length, self.narrow) as position:
+                self.body(VectorEvaluator(RowAnalysis(self.uniform, position), position, self.narrow))
+            return
+
         cursor = Slot.holding(code.integer(0))
         preamble: Section = []
-        open_loop: Section = []
+        unmasked_loop: Section = []
         with code.within(preamble):
             start = cursor.get()
-            survey = Survey(self.uniform, start)
-        # The open loop is written first: only then is it known what it takes for granted.
-        with code.within(open_loop), code.counting(start, cursor.get(), self.wide) as position:
-            self.body(opened := OpenEvaluator(survey, position, self.wide))
-        if not opened.extents:
+            analysis = RowAnalysis(self.uniform, start)
+        # The unmasked loop is written first: only then is it known what it assumes.
+        with code.within(unmasked_loop), code.counting(start, cursor.get(), self.wide) as position:
+            self.body(unmasked := UnmaskedEvaluator(analysis, position, self.wide))
+        if not unmasked.extents:
             code.current.append(preamble)
             cursor.set(code.integer(self.length))
-            code.current.append(open_loop)
+            code.current.append(unmasked_loop)
             return
 
         with code.forever() as end:
             code.current.append(preamble)
-            run = reduce(lambda a, b: a.intrinsic("smin", b), opened.extents, self.length - start)
-            is_open, otherwise = code.branch(run >= self.wide)
-            with code.within(is_open):
+            run = reduce(lambda a, b: a.intrinsic("smin", b), unmasked.extents, self.length - start)
+            long_enough, otherwise = code.branch(run >= self.wide)
+            with code.within(long_enough):
                 cursor.set(start + (run & -self.wide))
-                code.current.append(open_loop)
+                code.current.append(unmasked_loop)
             with code.within(otherwise):
-                self._advance_with_masks(survey, opened, cursor)
+                self._advance_with_masks(analysis, unmasked, cursor)
             code.leave_unless(cursor.get() < self.length, end)
 
-    def _advance_with_masks(self, survey: Survey, opened: OpenEvaluator, cursor: Slot) -> None:
-        code, start, general = self.code, survey.start, self.code.current
-        if spent := self._spent_accesses(opened):
-            is_spent = reduce(operator.and_, spent.values())
-            rest: Section = []
+    def _advance_with_masks(self, analysis: RowAnalysis, unmasked: UnmaskedEvaluator, cursor: Slot) -> None:
+        code, start, general = self.code, analysis.start, self.code.current
+        if Optimisation.MASKED_OFF_TAILS in self.enabled and (masked_off := self._tail_conditions(unmasked)):
+            is_tail = reduce(operator.and_, masked_off.values())
+            tail: Section = []
             if not self.only_stores:
-                with code.within(rest):
+                with code.within(tail):
                     before = code.reserve()
                     with code.counting(cursor.get(), self.length, self.wide) as position:
-                        is_settled = self.body(SpentEvaluator(survey, position, self.wide, list(spent)))
-                if is_settled:  # The last vector stands for them all.
+                        vector = MaskedOffEvaluator(analysis, position, self.wide, list(masked_off))
+                        is_idempotent = self.body(vector)
+                if is_idempotent:  # Running the last vector is as good as running them all.
                     with code.within(before):
                         cursor.set(code.integer(self.length - self.wide))
                 else:
-                    is_spent &= (start & (self.wide - 1)).equals(0)
-            finish, general = code.branch(is_spent)
+                    is_tail &= (start & (self.wide - 1)).equals(0)
+            finish, general = code.branch(is_tail)
             with code.within(finish):
-                code.current.append(rest)
+                code.current.append(tail)
                 cursor.set(code.integer(self.length))
         with code.within(general):
-            self.body(VectorEvaluator(survey, start, self.narrow))
+            self.body(VectorEvaluator(analysis, start, self.narrow))
             cursor.set(start + self.narrow)
 
-    def _spent_accesses(self, opened: OpenEvaluator) -> dict[tuple[Op, Index], Reg]:
-        """The accesses whose masks can be seen to run out, each with the condition for it."""
-        spent = {}
-        for access, index in opened.masked:
-            if self.only_stores and access.name == "load":
+    def _tail_conditions(self, unmasked: UnmaskedEvaluator) -> dict[MaskedOp, Reg]:
+        """For each op where that can be told, whether its mask is false from here to the row's end."""
+        conditions = {}
+        for masked in unmasked.masked:
+            if self.only_stores and masked.op.name == "load":
                 continue
-            terms = [s.spent for _, _, s in opened.conjuncts(guard_of(access), index) if s.spent]
-            if terms:
-                spent[access, index] = reduce(operator.or_, terms)
+            terms = unmasked.conjuncts(guard_of(masked.op), masked.at)
+            if false_terms := [term.run.stays_false() for term in terms if term.run.stays_false]:
+                conditions[masked] = reduce(operator.or_, false_terms)
             elif self.only_stores:
                 return {}
-        return spent
+        return conditions

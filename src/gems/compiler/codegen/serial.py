@@ -1,8 +1,11 @@
 """The statements that take one element at a time: atomics, histogram and print."""
 
+import time
+
 from ..ir import Op, Value
-from ..kinds import mask_of
+from ..opset import mask_of, operand_named
 from . import floats
+from .builder import Builder
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import each_position
@@ -18,12 +21,37 @@ def lower_atomic(context: Context, op: Op) -> None:
         element = Evaluator(context)
         pointer, *operands = (element.at(operand, tuple(position)) for operand in op.operands)
         if mask_of(op):
-            pointer = operands.pop().select(pointer, context.memory.nowhere)
+            pointer = operands.pop().select(pointer, context.memory.dummy)
         old = _atomic(context, op, pointer, operands)
         if op.results and op.result.shape:
             context.buffer(op.result).write(position, old)
         elif op.results:
             context.scalars[op.result] = old
+
+
+def lower_poll(context: Context, op: Op) -> None:
+    """Waits for one element after another. Each is read at least once, and all share the timeout."""
+    code, timeout = context.code, operand_named(op, "timeout")
+    began = _nanoseconds(code) if timeout else None
+    with each_position(code, op.result.shape) as position:
+        element = Evaluator(context)
+        pointer, expected = (element.at(operand, tuple(position)) for operand in op.operands[:2])
+        with code.forever() as end:
+            has_arrived = _atomic(context, op, pointer, []).equals(expected)
+            code.leave_unless(~has_arrived, end)
+            if timeout and began:
+                code.leave_unless((_nanoseconds(code) - began).compare("ult", context.scalars[timeout]), end)
+            code.call("sched_yield", [], "i32")  # The thread that is awaited may need this core.
+        if op.result.shape:
+            context.buffer(op.result).write(position, has_arrived)
+        else:
+            context.scalars[op.result] = has_arrived
+
+
+def _nanoseconds(code: Builder) -> Reg:
+    timespec = code.stack("{i64, i64}")
+    code.call("clock_gettime", [code.constant("i32", time.CLOCK_MONOTONIC), timespec], "i32")
+    return timespec.load("i64") * 10**9 + timespec.advanced(8).load("i64")
 
 
 def _atomic(context: Context, op: Op, pointer: Reg, operands: list[Reg]) -> Reg:
@@ -43,7 +71,7 @@ def _atomic(context: Context, op: Op, pointer: Reg, operands: list[Reg]) -> Reg:
         )
         return code.emit(bits, 0, f"extractvalue {pair}, 0").bitcast(held)
 
-    if op.name == "atomic_load":
+    if op.name in ("atomic_load", "atomic_poll"):
         return fetch()
     if op.name == "atomic_cas":
         return swap(*operands)

@@ -1,14 +1,30 @@
 """The three ways to evaluate one vector of a row. rows.py chooses among them at run time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..ir import Op, Value
-from ..kinds import VIEWS, mask_of
+from ..opset import VIEWS, mask_of
 from .builder import Slot
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
-from .linear import Linear, Stretch, Survey
+from .linear import Linear, MaskRun, RowAnalysis
 from .registers import Reg
+
+
+class Conjunct(NamedTuple):
+    """One term of a mask `a & b & ...`."""
+
+    mask: Value
+    at: Index
+    run: MaskRun
+
+
+class MaskedOp(NamedTuple):
+    """An access, or a `select` on a load's mask, as it is evaluated at one index."""
+
+    op: Op
+    at: Index
 
 
 def guard_of(op: Op) -> Value | None:
@@ -19,22 +35,22 @@ def guard_of(op: Op) -> Value | None:
 class VectorEvaluator(Evaluator):
     """Right for any vector: masks are computed and obeyed lane by lane."""
 
-    def __init__(self, survey: Survey, position: Reg, lanes: int) -> None:
-        super().__init__(survey.context)
-        self.survey, self.position, self.lanes = survey, position, lanes
+    def __init__(self, analysis: RowAnalysis, position: Reg, lanes: int) -> None:
+        super().__init__(analysis.context)
+        self.analysis, self.position, self.lanes = analysis, position, lanes
 
     def evaluate(self, value: Value, index: Index) -> Reg:
         if LANES not in index:
-            return self.survey.uniform.at(value, index)
+            return self.analysis.uniform.at(value, index)
         return super().evaluate(value, index)
 
-    def conjuncts(self, mask: Value | None, index: Index) -> Iterator[tuple[Value, Index, Stretch]]:
-        """The terms of `a & b & ...` that the survey can measure."""
+    def conjuncts(self, mask: Value | None, index: Index) -> Iterator[Conjunct]:
+        """The terms of the mask that the analysis can measure."""
         if mask is None:
             return
         index = self.normalised(mask, index)
-        if stretch := self.survey.stretch(mask, index):
-            yield mask, index, stretch
+        if run := self.analysis.mask_run(mask, index):
+            yield Conjunct(mask, index, run)
         elif mask.op in self.context.storage.lazy and mask.op.name in VIEWS:
             yield from self.conjuncts(mask.op.operands[0], operand_index(mask.op, index))
         elif mask.op in self.context.storage.lazy and mask.op.name == "andi":
@@ -42,16 +58,16 @@ class VectorEvaluator(Evaluator):
                 yield from self.conjuncts(operand, index)
 
     def first_address(self, pointers: Linear) -> Reg:
-        return pointers.base.advanced((self.position - self.survey.start) * pointers.step)
+        return pointers.base.advanced((self.position - self.analysis.start) * pointers.step)
 
     def even_pointers(self, access: Op, index: Index) -> Linear | None:
-        return self.survey.linear(access.operands[0], index)
+        return self.analysis.linear(access.operands[0], index)
 
-    def unproven(self, pointers: Linear) -> Reg | None:
+    def spacing_condition(self, pointers: Linear) -> Reg | None:
         """The condition under which `pointers` describes this vector; None when it always does."""
         covered = self.code.constant("i1", 1)
         for extent in pointers.extents:
-            covered &= extent >= self.position - self.survey.start + self.lanes
+            covered &= extent >= self.position - self.analysis.start + self.lanes
         return covered if pointers.extents else None
 
     def load(self, op: Op, index: Index) -> Reg:
@@ -60,7 +76,7 @@ class VectorEvaluator(Evaluator):
             return other
         if (pointers := self.even_pointers(op, index)) is None:
             return super().load(op, index)
-        if (condition := self.unproven(pointers)) is None:
+        if (condition := self.spacing_condition(pointers)) is None:
             return self._load_evenly(pointers, mask, other)
         addresses, result = self.at(op.operands[0], index), Slot(self.code, other.element, self.lanes)
         even, uneven = self.code.branch(condition)
@@ -77,7 +93,7 @@ class VectorEvaluator(Evaluator):
         value = self.at(op.operands[1], index).splat(self.lanes)
         if (pointers := self.even_pointers(op, index)) is None:
             super().store(op, index)
-        elif (condition := self.unproven(pointers)) is None:
+        elif (condition := self.spacing_condition(pointers)) is None:
             self._store_evenly(pointers, mask, value)
         else:
             addresses = self.at(op.operands[0], index)
@@ -107,13 +123,13 @@ class VectorEvaluator(Evaluator):
             self.memory.scatter(self.memory.spread(first, pointers.step, self.lanes), mask, value)
 
 
-class OpenEvaluator(VectorEvaluator):
+class UnmaskedEvaluator(VectorEvaluator):
     """Takes masks to be true and addresses to be even, and notes for how long that holds."""
 
-    def __init__(self, survey: Survey, position: Reg, lanes: int) -> None:
-        super().__init__(survey, position, lanes)
-        self.extents: dict[Reg, None] = {}
-        self.masked: list[tuple[Op, Index]] = []
+    def __init__(self, analysis: RowAnalysis, position: Reg, lanes: int) -> None:
+        super().__init__(analysis, position, lanes)
+        self.extents: dict[Reg, None] = {}  # An ordered set.
+        self.masked: list[MaskedOp] = []
 
     def mask(self, access: Op, index: Index) -> Reg:
         self._assume_true(access, index)
@@ -125,22 +141,22 @@ class OpenEvaluator(VectorEvaluator):
         return super().compute(op, index)
 
     def _assume_true(self, op: Op, index: Index) -> None:
-        self.masked.append((op, index))
-        for term, term_index, stretch in self.conjuncts(guard_of(op), index):
-            self.extents.update(dict.fromkeys(stretch.extents))
-            self.known[term, term_index] = self.code.constant("i1", 1)
+        self.masked.append(MaskedOp(op, index))
+        for term in self.conjuncts(guard_of(op), index):
+            self.extents.update(dict.fromkeys(term.run.extents))
+            self.known[term.mask, term.at] = self.code.constant("i1", 1)
 
-    def unproven(self, pointers: Linear) -> Reg | None:
+    def spacing_condition(self, pointers: Linear) -> Reg | None:
         self.extents.update(dict.fromkeys(pointers.extents))
         return None
 
 
-class SpentEvaluator(VectorEvaluator):
-    """For the end of a row, where the masks of `spent` are false: those accesses vanish."""
+class MaskedOffEvaluator(VectorEvaluator):
+    """For the end of a row, where the masks of `masked_off` are false: those accesses vanish."""
 
-    def __init__(self, survey: Survey, position: Reg, lanes: int, spent: list[tuple[Op, Index]]) -> None:
-        super().__init__(survey, position, lanes)
-        for access, index in spent:
+    def __init__(self, analysis: RowAnalysis, position: Reg, lanes: int, masked_off: list[MaskedOp]) -> None:
+        super().__init__(analysis, position, lanes)
+        for access, index in masked_off:
             if mask := guard_of(access):
                 self.known[mask, self.normalised(mask, index)] = self.code.constant("i1", 0)
 

@@ -1,6 +1,10 @@
 """Rewrites of the IR, in the order in which they run."""
 
-from ..ir import Function
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..ir import Region
+from ..optimisations import Optimisation
 from .buffering import copy_into_buffers
 from .carried_offsets import carry_offsets_as_scalars
 from .checks import insert_checks
@@ -8,22 +12,33 @@ from .dead_code import remove_dead_code
 from .dot_extents import bound_dots
 from .dot_operands import pack_dot_operands
 from .idle_reshapes import remove_idle_reshapes
-from .orientation import orient_accesses
+from .orientation import lower_transpositions, orient_accesses
+from .wide_combiners import widen_combiners
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Region], None]
+    needs: Optimisation = Optimisation(0)  # Nothing, for a pass that the later stages depend on.
+
 
 PASSES = (
-    remove_idle_reshapes,
-    remove_dead_code,
-    carry_offsets_as_scalars,
-    orient_accesses,
-    pack_dot_operands,
-    remove_dead_code,
-    copy_into_buffers,
-    bound_dots,
+    Pass("idle_reshapes", remove_idle_reshapes, Optimisation.IDLE_RESHAPES),
+    Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
+    Pass("wide_combiners", widen_combiners),
+    Pass("carried_offsets", carry_offsets_as_scalars, Optimisation.CARRIED_OFFSETS),
+    Pass("orientation", orient_accesses, Optimisation.ORIENTATION),
+    Pass("transpositions", lower_transpositions),
+    Pass("dot_operands", pack_dot_operands),
+    Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
+    Pass("buffering", copy_into_buffers),
+    Pass("dot_extents", bound_dots, Optimisation.DOT_EXTENTS),
 )
 
 
-def optimise(function: Function, checked: bool = False) -> None:
-    for rewrite in PASSES:
-        rewrite(function.body)
-    if checked:
-        insert_checks(function.body)
+def optimise(body: Region, enabled: Optimisation, checked: bool, after_each: Callable[[str], None]) -> None:
+    """`after_each` is called with the name of each pass that has run."""
+    for each in (*PASSES, Pass("checks", insert_checks)) if checked else PASSES:
+        if each.needs in enabled:
+            each.run(body)
+            after_each(each.name)

@@ -2,7 +2,7 @@
 
 from ..analysis.combiners import identity_of
 from ..ir import Op, Region, Value, make, producer
-from ..kinds import BUFFER_VIEWS, LAZY, TERMINATORS
+from ..opset import BUFFER_VIEWS, LAZY, TERMINATORS
 from .placement import Placer
 
 

@@ -1,7 +1,7 @@
 """Drops the ops that nothing depends on."""
 
 from ..ir import Region, Value
-from ..kinds import TERMINATORS, has_effect
+from ..opset import TERMINATORS, must_run
 
 
 def remove_dead_code(body: Region) -> None:
@@ -11,7 +11,7 @@ def remove_dead_code(body: Region) -> None:
 def _sweep(region: Region, used: set[Value]) -> None:
     kept = []
     for op in reversed(region.ops):
-        if op.name in TERMINATORS or not op.results or used.intersection(op.results) or has_effect(op):
+        if op.name in TERMINATORS or used.intersection(op.results) or must_run(op):
             for inner in op.regions:
                 _sweep(inner, used)
             used.update(op.operands)

@@ -5,9 +5,8 @@ panels: strips of columns, as wide as the tile, each contiguous in memory.
 """
 
 from ..ir import F32, Element, Op, Region, Value, make, producer
+from ..opset import FLOAT_CASTS
 from .placement import Placer
-
-_CASTS = ("extf", "truncf", "fp_to_fp")
 
 
 def pack_dot_operands(body: Region) -> None:
@@ -35,7 +34,7 @@ def _accumulate_in_f32(dot: Op, placer: Placer) -> None:
 def _pack(operand: Value, dot: Op, panels: bool, placer: Placer) -> Value:
     # Casts go in front of a transposition, so that one pass over the block does both.
     casts, source = [], operand
-    while cast := producer(source, *_CASTS):
+    while cast := producer(source, *FLOAT_CASTS):
         casts.append(cast)
         source = cast.operands[0]
     transpose = producer(source, "transpose")

@@ -14,11 +14,18 @@ _SHORTEST_AXIS = 4
 
 
 def orient_accesses(body: Region) -> None:
-    _Orienter().region(body)
+    _Orienter(turns_accesses=True).region(body)
+
+
+def lower_transpositions(body: Region) -> None:
+    """Replaces each `trans`, where `orient_accesses` has not run and done so."""
+    if any(op.name == "trans" for op in body.walk()):
+        _Orienter(turns_accesses=False).region(body)
 
 
 class _Orienter:
-    def __init__(self) -> None:
+    def __init__(self, turns_accesses: bool) -> None:
+        self.turnable = ("load", "store") if turns_accesses else ()
         self.steps = Steps()
         self.replacements: dict[Value, Value] = {}
 
@@ -31,7 +38,7 @@ class _Orienter:
             if op.name == "trans":
                 order = op.attributes["order"]
                 self.replacements[op.result] = self.transposed(op.operands[0], order, op, ops)
-            elif op.name in ("load", "store") and (order := self.contiguous_order(op.operands[0])):
+            elif op.name in self.turnable and (order := self.contiguous_order(op.operands[0])):
                 self.turn(op, order, ops)
             else:
                 ops.append(op)

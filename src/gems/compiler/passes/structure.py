@@ -2,24 +2,25 @@
 
 Calls are inlined. The branches that an early `return` leaves become nested `if`s, each arm holding
 its own copy of what follows; Triton forbids `return` in a loop, so the branches form no cycle.
+
+What cannot be compiled is refused here, before any pass could drop it as unused.
 """
 
 from ...runtime.errors import CompileError
 from ..ir import Function, Op, Region, Value
-from ..kinds import IGNORED
+from ..opset import ELEMENTWISE, IGNORED, OPS
 from ..reader import Body, Module
 
 _RETURNS = {"return", "reduce.return", "scan.return", "map_elementwise.return"}
+_ALLOWED_IN_COMBINERS = ELEMENTWISE | {"constant", "poison", "if", "yield"}
 
 
 def structure(module: Module) -> Function:
-    for name, op in module.functions.items():
-        if op.attributes.get("sym_visibility", "public") == "public":
-            try:
-                return Function(name, _Cloner(module).region(module.bodies[op][0], {}))
-            except (LookupError, ValueError, TypeError, StopIteration, RecursionError) as error:
-                raise CompileError(f"the TTIR of {name} is malformed: {error!r}") from error
-    raise CompileError("the TTIR holds no kernel")
+    name = module.kernel_name
+    try:
+        return Function(name, _Cloner(module).region(module.bodies[module.functions[name]][0], {}))
+    except (LookupError, ValueError, TypeError, StopIteration, RecursionError) as error:
+        raise CompileError(f"the TTIR of {name} is malformed: {error!r}") from error
 
 
 class _Cloner:
@@ -54,6 +55,7 @@ class _Cloner:
                 if old.name in ("reduce", "scan"):
                     _drop_assertions(regions[0])
                 op = Op(name, operands, dict(old.attributes), regions, old.location)
+                _refuse_if_unsupported(op)
                 clones.update((value, op.add_result(value.element, value.shape)) for value in old.results)
                 ops.append(op)
         return ops
@@ -69,6 +71,24 @@ class _Cloner:
         for value in arms[0].yielded:
             choice.add_result(value.element, value.shape)
         return [choice, Op("yield", list(choice.results))]
+
+
+def _refuse_if_unsupported(op: Op) -> None:
+    if op.name == "elementwise_inline_asm":
+        raise op.unsupported(
+            "is GPU inline assembly, which cannot run on a CPU; use tl or libdevice functions"
+        )
+    if op.name not in OPS:
+        raise op.unsupported()
+    # An elementwise op is evaluated wherever its result is needed: perhaps twice, perhaps never.
+    if op.name == "extern_elementwise" and not op.attributes["pure"]:
+        raise op.unsupported("has no CPU lowering with is_pure=False")
+    if op.name == "map_elementwise" and op.attributes.get("pack", 1) != 1:
+        raise op.unsupported("has no CPU lowering with pack > 1")
+    if op.name in ("reduce", "scan", "map_elementwise"):
+        for inner in op.regions[0].walk():
+            if inner.name not in _ALLOWED_IN_COMBINERS:
+                raise inner.unsupported("has no CPU lowering inside a combiner or a mapped function")
 
 
 def _drop_assertions(combiner: Region) -> None:
