@@ -106,7 +106,7 @@ def _scatter_in_order(
             indices = tl.load(
                 index_ptr + offset_of(unravel(batch, loop_sizes), index_loop_strides), batch < steps
             )
-            _, are_owned = _owned_index(indices, extent, skipped, partition, partitions, WRAPS)
+            indices, are_owned = _owned_index(indices, extent, skipped, partition, partitions, WRAPS)
             pending = tl.where(are_owned, batch, steps)
             step = tl.min(pending)
             while step < steps:
