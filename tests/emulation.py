@@ -27,15 +27,17 @@ def compile_for(gpu, launch):
 
 
 class CrossCompilingLauncher(NativeLauncher):
+    uses_alignment = True
+
     def __init__(self, gpu):
         super().__init__()
         self.gpu, self.compiled = gpu, set()
 
-    def statement(self, launch, bind):
+    def load(self, launch, scratch):
         if (key := launch.key(uses_alignment=False)) not in self.compiled:
             compile_for(self.gpu, launch)
             self.compiled.add(key)
-        return super().statement(launch, bind)
+        return super().load(launch, scratch)
 
 
 def install(gpu, launcher=None):

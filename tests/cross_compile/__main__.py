@@ -16,9 +16,9 @@ from triton.runtime.jit import JITFunction
 
 import gems
 from gems.backends.cpu.launcher import NativeLauncher
-from gems.backends.launching import leaves
+from gems.backends.launching import PythonCall, leaves
 from gems.dispatch.entry import forget_plans
-from gems.dispatch.planning import Planning
+from gems.plan.python_runner import PythonRunner
 
 from ..emulation import GPUS, compile_for, install
 
@@ -27,12 +27,14 @@ CPU_KERNELS = {"by_comparing_all", "by_radix"}
 
 
 class Compiler(NativeLauncher):
+    uses_alignment, makes_packed_calls = True, False
+
     def __init__(self, gpu):
         super().__init__()
         self.gpu, self.functions, self.compiled, self.failures = gpu, set(), set(), []
         self.launches, self.runs, self.takes_all = 0, False, False
 
-    def statement(self, launch, bind):
+    def load(self, launch, scratch):
         constants = (getattr(leaf, "value", None) for _, leaf in leaves(launch.arguments))
         functions = {each.fn for each in (launch.kernel, *constants) if isinstance(each, JITFunction)}
         key = launch.key(uses_alignment=True), repr(launch.options)
@@ -41,7 +43,7 @@ class Compiler(NativeLauncher):
             self.compiled.add(key)
             self.functions |= functions
         self.launches += 1
-        return super().statement(launch, bind) if self.runs else "pass"
+        return super().load(launch, scratch) if self.runs else PythonCall(lambda *_: None, launch.values)
 
     def plan(self, name, calls, only=None):
         before = self.launches
@@ -55,7 +57,7 @@ class Compiler(NativeLauncher):
 
     def _plan(self, call):
         """Only a planner that reads data needs its kernels to run."""
-        with mock.patch.object(Planning, "_run_pending", side_effect=_ReadsData):
+        with mock.patch.object(PythonRunner, "run_now", side_effect=_ReadsData):
             try:
                 return call()
             except _ReadsData:
@@ -73,7 +75,7 @@ class _ReadsData(BaseException):
 
 def kernels_in_source():
     package = Path(gems.__file__).parent
-    paths = [path for part in ("kernel", "ops", "fused") for path in (package / part).rglob("*.py")]
+    paths = [path for part in ("templates", "ops", "fused") for path in (package / part).rglob("*.py")]
     source = "\n".join(path.read_text() for path in paths)
     return set(re.findall(r"\blaunch\(\s*(\w+),", source)) & set(re.findall(r"def (\w+)\(", source))
 

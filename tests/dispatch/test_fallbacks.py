@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gems
-from gems.dispatch import entry
+from gems.dispatch import entry, failures
 from gems.plan import builder
 from tests.support import DEVICE, check, check_raises, make
 
@@ -113,8 +113,8 @@ def no_compiler(monkeypatch):
     def fail(*arguments):
         raise RuntimeError("no compiler today")
 
-    monkeypatch.setattr(builder.launcher_of(gems.backends.selection.selected_backend()), "statement", fail)
-    monkeypatch.setattr(entry, "_warned", set())
+    monkeypatch.setattr(builder.launcher_of(gems.backends.selection.selected_backend()), "load", fail)
+    monkeypatch.setattr(failures, "_warned", set())
     entry.forget_plans()
     yield
     entry.forget_plans()

@@ -29,12 +29,12 @@ def while_compiling(monkeypatch, function):
     """Has the next plan call `function` from inside the launcher."""
     launcher = builder.launcher_of(CPU)
 
-    def statement(*arguments):
+    def load(*arguments):
         monkeypatch.undo()
         function()
-        return launcher.statement(*arguments)
+        return launcher.load(*arguments)
 
-    monkeypatch.setattr(launcher, "statement", statement)
+    monkeypatch.setattr(launcher, "load", load)
     entry.forget_plans()
 
 

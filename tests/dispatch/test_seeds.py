@@ -14,6 +14,7 @@ from gems.backends.selection import selected_backend
 from gems.dispatch import switch
 from gems.dispatch.catalogue import operators_of
 from gems.dispatch.entry import make_entry
+from gems.dispatch.planning import Planning
 from gems.dispatch.policy import Policy
 from gems.dispatch.registry import operators
 from tests.support import DEVICE, make
@@ -162,7 +163,7 @@ def test_nor_can_an_override_of_attention_that_has_dropout(may_draw, dropout, is
     attention = operators["_scaled_dot_product_flash_attention_for_cpu.default"]
     override = replace(attention, planner=lambda q, k, v, *_, **__: (q, k), dynamic=frozenset({"dropout_p"}))
     operator, q = Policy(False, may_draw).restricted(override), make(1, 1, 4, 8)
-    result = make_entry(operator, selected_backend(), lambda reason, *_: reason)(q, q, q, dropout)
+    result = make_entry(Planning(operator, selected_backend()), lambda reason, *_: reason)(q, q, q, dropout)
     assert (result != "dropout") == is_served
 
 

@@ -11,6 +11,7 @@ from gems.backends import defaults, tiles
 from gems.backends.cpu import CPU
 from gems.dispatch.catalogue import operators_of
 from gems.dispatch.entry import make_entry
+from gems.dispatch.planning import Planning
 from gems.userfiles import FileError
 
 pytestmark = pytest.mark.quick
@@ -39,7 +40,7 @@ def answers(backend):
         next(
             rule.serve
             for rule in defaults.rules_for(backend, name, "pointwise")
-            if rule.fits(dtype, defaults.Sizes(size))
+            if rule.fits(defaults.Facts(dtype, size))
         )
         for name, dtype, size in [*calls, ("multinomial.default", torch.half, 9)]
     ]
@@ -114,7 +115,9 @@ def test_noise_raises_only_file_errors(vendor):
 def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
     backend = vendor(rules=f"[[rule]]\n{limit}\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "addmm.default", "blas")
-    entry = make_entry(operators_of(CPU)["addmm.default"], CPU, lambda reason, *values: reason, rules)
+    entry = make_entry(
+        Planning(operators_of(CPU)["addmm.default"], CPU, rules), lambda reason, *values: reason
+    )
     assert entry(torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
     assert entry(torch.ones(3), torch.ones(3, 3), torch.ones(3, 3)) == "stock is faster"
 
@@ -122,7 +125,7 @@ def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
 def test_a_rule_leaves_short_rows_to_stock(vendor):
     backend = vendor(rules="[[rule]]\nshorter_than = 3\nserve = false")
     rules = defaults.rules_for(backend, "neg.default", "pointwise")
-    entry = make_entry(operators_of(CPU)["neg.default"], CPU, lambda reason, *values: reason, rules)
+    entry = make_entry(Planning(operators_of(CPU)["neg.default"], CPU, rules), lambda reason, *values: reason)
     assert entry(torch.ones(1, 3)).tolist() == [[-1] * 3]
     assert entry(torch.ones(9, 2)) == "stock is faster"
 
@@ -130,7 +133,7 @@ def test_a_rule_leaves_short_rows_to_stock(vendor):
 def test_a_rule_picks_layers_with_an_odd_number_of_outputs(vendor):
     backend = vendor(rules="[[rule]]\nless_aligned_than = 8\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "mm.default", "blas")
-    entry = make_entry(operators_of(CPU)["mm.default"], CPU, lambda reason, *values: reason, rules)
+    entry = make_entry(Planning(operators_of(CPU)["mm.default"], CPU, rules), lambda reason, *values: reason)
     x = torch.ones(1, 16)
     assert entry(x, torch.ones(12, 16).T).tolist() == [[16] * 12]
     assert entry(x, torch.ones(8, 16).T) == entry(x, torch.ones(16, 12)) == "stock is faster"

@@ -11,6 +11,7 @@ import gems
 import gems.ops
 from gems.backends.selection import selected_backend
 from gems.dispatch.entry import make_entry
+from gems.dispatch.planning import Planning
 from gems.dispatch.registry import operators
 
 from ..attention_reference import assert_near, normal, packed_reference, qkv, reference, scores_of
@@ -24,7 +25,7 @@ def entry(name):
     def refuse(reason, *values):
         raise NotImplementedError(reason)
 
-    return make_entry(operators[f"{name}.default"], selected_backend(), refuse)
+    return make_entry(Planning(operators[f"{name}.default"], selected_backend()), refuse)
 
 
 def run(name, *arguments, **options):

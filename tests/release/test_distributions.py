@@ -55,7 +55,7 @@ def test_both_hold_every_file(sdist, wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
     files = package_files(ROOT / "src" / "gems")
-    assert {Path("py.typed"), Path("runtime/threads.ll"), Path("tools/lint/rules.toml")} <= files
+    assert {Path("py.typed"), Path("backends/cpu/defaults.toml"), Path("tools/lint/rules.toml")} <= files
     assert package_files(sdist / "src" / "gems") == package_files(tmp_path / "gems") == files
     assert {path.name for path in tmp_path.iterdir()} == {"gems", f"{sdist.name}.dist-info"}
     assert (sdist / "examples" / "train.py").exists()

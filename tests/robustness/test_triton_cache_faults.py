@@ -61,7 +61,7 @@ def test_a_users_kernel_is_compiled_again_once(folder, damage):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="Triton's active driver is the GPU's here")
 def test_so_is_an_op_on_any_device(folder, monkeypatch):
     def op():
-        monkeypatch.setattr(builder.launcher_of(CPU), "statement", CompiledLauncher().statement)
+        monkeypatch.setattr(builder.launcher_of(CPU), "load", CompiledLauncher().load)
         entry.forget_plans()
         with gems.use_gems(only="add", force=True), gems.record() as calls:
             result = x + x

@@ -1,8 +1,8 @@
 """What a plan asks of a vendor's launcher, and the launcher that every Triton has."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, ir
@@ -14,7 +14,6 @@ from triton.runtime.jit import JITFunction
 from ..runtime.sources import front_end_digest
 
 Grid = tuple[int, int, int]
-Bind = Callable[[object], str]  # Gives an object a name in the plan's code.
 
 # Assertions stay, as in torch's own kernels, and so do subnormals.
 EXACT = {"debug": True, "sanitize_overflow": False, "enable_reflect_ftz": False, "enable_fp_fusion": True}
@@ -24,9 +23,8 @@ class Value(NamedTuple):
     """An argument that is passed at run time."""
 
     type: str  # As in Triton's signatures: "*fp32", "i32".
-    source: str  # Python that yields the address or the number.
+    source: Any  # An array, whose address is passed; a number; or a deferred value of the plan's.
     is_multiple_of_16: bool = False
-    owner: str | None = None  # Python that yields the tensor which a pointer points into.
 
 
 class Constant(NamedTuple):
@@ -48,7 +46,7 @@ def _map_leaves(function: Callable[[Value | Constant], Any], items: tuple[Any, .
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelCall:
     kernel: JITFunction
     grid: Grid
     arguments: tuple[Any, ...]  # For each parameter a Value, a Constant, or a tuple of such.
@@ -77,38 +75,56 @@ class Launch:
         signature = dict(zip(self.kernel.arg_names, types, strict=True))
         return ASTSource(self.kernel, signature, constants, attributes)
 
-    def spell(self, spell_leaf: Callable[[Value | Constant], str]) -> str:
-        """The arguments as Python, with their tuples."""
+    def filled(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """The arguments, with their tuples, given what `self.values` come to in one run."""
+        given = iter(values)
+        return _map_leaves(
+            lambda leaf: next(given) if isinstance(leaf, Value) else leaf.value, self.arguments
+        )
 
-        def join(items: Any) -> str:
-            return "".join(f"{item}, " if isinstance(item, str) else f"({join(item)}), " for item in items)
 
-        return join(_map_leaves(spell_leaf, self.arguments))
+class PackedCall(NamedTuple):
+    """A launch without Python: a native function takes a block of 64-bit words, and returns a status."""
+
+    function: int  # Its address.
+    header: Sequence[int]  # The first words.
+    values: Sequence[Value]  # A word each. An "fp32" fills the first half of its word.
+    fail: Callable[[int], NoReturn]  # Raises the error for a status other than zero.
+    can_assert: bool = False  # A positive status is then a failed `device_assert`.
+    written: Collection[int] | None = None  # The pointers that it stores through, if the compiler tells.
+
+
+class PythonCall(NamedTuple):
+    run: Callable[[list[Any], list[Any]], object]  # Takes the values, and each pointer's tensor.
+    values: Sequence[Value]
+
+
+Executable = PackedCall | PythonCall
 
 
 class Launcher(Protocol):
-    def statement(self, launch: Launch, bind: Bind) -> str:
-        """One line of Python that runs the kernel on the current device and stream."""
+    uses_alignment: bool  # Whether its code depends on which arguments are multiples of 16.
+    makes_packed_calls: bool
+
+    def load(self, call: KernelCall, scratch: Callable[[int], Value]) -> Executable:
+        """Compiles for the current device. `scratch` plans that many bytes of memory for the launch."""
 
 
 class CompiledLauncher:
     """Goes through `triton.compile` and the compiled kernel's own launcher, which every Triton has."""
 
+    uses_alignment, makes_packed_calls = True, False
+
     def __init__(self) -> None:
         self._compiled: dict[tuple[str, str, Any], Any] = {}
 
-    def compile(self, launch: Launch) -> Any:
-        """For the current device."""
-        key = (launch.key(uses_alignment=True), repr(launch.options), driver.active.get_current_device())
+    def load(self, call: KernelCall, scratch: Callable[[int], Value]) -> Executable:
+        key = (call.key(uses_alignment=True), repr(call.options), driver.active.get_current_device())
         if key not in self._compiled:
-            self._compiled[key] = triton.compile(
-                launch.source(uses_alignment=True), options=EXACT | launch.options
-            )
-        return self._compiled[key]
-
-    def statement(self, launch: Launch, bind: Bind) -> str:
-        arguments = launch.spell(lambda leaf: leaf.source if isinstance(leaf, Value) else bind(leaf.value))
-        return f"{bind(self.compile(launch)[launch.grid])}({arguments})"
+            source = call.source(uses_alignment=True)
+            self._compiled[key] = triton.compile(source, options=EXACT | call.options)
+        run = self._compiled[key][call.grid]
+        return PythonCall(lambda values, owners: run(*call.filled(values)), call.values)
 
 
 def triton_settings() -> str:

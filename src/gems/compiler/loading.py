@@ -1,5 +1,6 @@
 """Loads compiled kernels into the process and launches them, with the GIL released."""
 
+import ctypes
 import math
 import struct
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from functools import cache
 from typing import NoReturn
 
 from ..runtime import cache as disk
-from ..runtime import libraries, llvm, threads
+from ..runtime import libc, libraries, native, llvm, threads
 from ..runtime.errors import CompileError, KernelAssertionError
 from . import sleef
 from .checking import routine
@@ -16,7 +17,7 @@ from .pipeline import ENTRY, Binary, fingerprint
 
 Grid = tuple[int, int, int]
 
-_HEADER = struct.Struct("=QQi3i")
+_HEADER = struct.Struct("=7q")  # `threads.Launch`.
 # Below this many element operations, waking the other threads costs more than it saves.
 _WORK_FOR_THREADS = 1 << 16
 
@@ -38,6 +39,13 @@ def _resolve(symbol: str, kernel: str) -> int:
     raise CompileError(f"{kernel} calls the external function `{symbol}`, which does not exist on a CPU")
 
 
+@cache
+def _c_string(text: str) -> int:
+    """Its address. It is never freed, since plans in native code may outlive their `Kernel`."""
+    data = text.encode() + b"\0"
+    return ctypes.memmove(native.from_python(libc.malloc)(len(data)), data, len(data))
+
+
 class Kernel:
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
@@ -48,14 +56,17 @@ class Kernel:
         # The extra slot, for the checks' state, also makes `launch` refuse a checked kernel.
         self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}{'q' * self.is_checked}").pack
 
-    def header(self, grid: Grid, alone: bool = False) -> bytes:
+    def header(self, grid: Grid) -> bytes:
+        return _HEADER.pack(*self.header_words(grid))
+
+    def header_words(self, grid: Grid, alone: bool = False) -> list[int]:
         programs = math.prod(grid)
         is_threaded = (
-            programs > 1
+            not (alone or self.is_checked)
+            and programs > 1
             and programs * self.binary.work >= _WORK_FOR_THREADS
-            and not (alone or self.is_checked)
         )
-        return _HEADER.pack(self.address, self.binary.scratch_bytes, is_threaded, *grid)
+        return [self.address, _c_string(self.binary.name), self.binary.scratch_bytes, is_threaded, *grid]
 
     def launch(self, grid: Grid, arguments: Sequence[int | float]) -> None:
         if min(grid) > 0 and (status := self.run(self.pack(self.header(grid), *arguments))):
@@ -69,11 +80,11 @@ class Kernel:
                 self.fail(status, grid, checks)
 
     def fail(self, status: int, grid: Grid, checks: CheckedLaunch | None = None) -> NoReturn:
-        if status < 0:
+        if status == threads.NO_MEMORY:
             raise MemoryError(
                 f"{self.binary.name} needs {self.binary.scratch_bytes} bytes of scratch memory a thread"
             )
-        program, fault = divmod(status, 1 << 16)
+        program, fault = divmod(status, 1 << threads.FAULT_BITS)
         message, ids = self.binary.faults[fault - 1], program_ids(program, grid)
         if checks and (error := checks.error(message, program)):
             raise error

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..dispatch.planning import PLAIN_TENSORS
+from ..dispatch.arguments import PLAIN_TENSORS
 from ..interop import torch_internals
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from ..backends.backend import Backend
 from ..dispatch.catalogue import Names, operators_of
 from ..dispatch.entry import make_entry
+from ..dispatch.planning import Planning
 from ..dispatch.registry import Operator, name_for
 from ..dispatch.switch import Devices, disable, registered_ops, selection, use_gems
 from ..interop import torch_internals
@@ -109,4 +110,4 @@ class _Verifier(torch_internals.DispatchMode):
 
 @cache
 def _entry(operator: Operator, backend: Backend) -> Callable[..., Any]:
-    return make_entry(operator, backend, lambda *_: _DECLINED)
+    return make_entry(Planning(operator, backend), lambda *_: _DECLINED)

@@ -1,27 +1,26 @@
-"""The function that torch calls for an overload: find the plan for this signature, and run it.
+"""The Python entry of an overload: find the plan for this signature, and run it in Python.
 
-Its cost is most of what a small op takes, so it is written out for each schema.
+It serves plug-in vendors, the fused ops, and whatever the native entry cannot. Its cost is most of what a
+small op takes, so it is written out for each schema.
 """
 
 import contextlib
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
-from triton import knobs
-from triton.compiler.errors import CompilationError
 
 from ..backends.backend import Backend
-from ..backends.defaults import Rule
 from ..interop import torch_internals
 from ..interop.torch_internals import Argument, type_of
 from ..meta.declining import Declined, decline
-from ..plan.builder import Stale
-from ..runtime.errors import KernelAssertionError, KernelCheckError
-from ..runtime.locks import is_compiling
-from ..warning import KernelWarning
-from .planning import PLAIN_TENSORS, Planning
+from ..plan.python_runner import PythonRunner, Stale
+from ..runtime.errors import KernelAssertionError
+from .arguments import PLAIN_TENSORS, describe
+from .failures import plan_or_warn, require_compiler
+from .planning import Planning
+from .recording import recorders
 from .registry import Operator
 
 _MOST_PLANS = 1024  # For each overload.
@@ -39,53 +38,40 @@ def entry({parameters}):
     except KernelAssertionError:
         reason = "invalid value"
     else:
-        for observer in observers:
-            observer.served(name)
+        for recorder in recorders:
+            recorder(name, None)
         return result
-    for observer in observers:
-        observer.declined(name, reason)
+    for recorder in recorders:
+        recorder(name, reason)
     return fall_back(reason, {values})
 """
 
 
-class Observer(Protocol):
-    def served(self, name: str) -> None: ...
-    def declined(self, name: str, reason: str) -> None: ...
-
-
-observers: list[Observer] = []
 _all_plans: list[dict[Any, Any]] = []
+on_forgetting: list[Callable[[], None]] = []  # For plans that are kept elsewhere.
 
 
 def forget_plans() -> None:
     """Makes every call plan again, as after a change to the tile tables."""
     for plans in _all_plans:
         plans.clear()
+    for forget in on_forgetting:
+        forget()
 
 
-def make_entry(
-    operator: Operator, backend: Backend, fall_back: Callable[..., Any], rules: Sequence[Rule] = ()
-) -> Callable[..., Any]:
+def make_entry(planning: Planning, fall_back: Callable[..., Any]) -> Callable[..., Any]:
     """Takes the schema's arguments; `fall_back` gets a reason before them."""
+    operator, backend = planning.operator, planning.backend
     plans: dict[Any, Callable[..., Any]] = {}
     _all_plans.append(plans)
 
     def prepare(key: Any, *values: Any) -> Callable[..., Any]:
         if torch.jit.is_tracing():  # Sizes are then tensors, so no key is ever found again.
             decline("tracing")
-        if knobs.runtime.interpret:
-            decline("TRITON_INTERPRET is set")
-        if is_compiling.get():
-            decline("called from a signal handler or a finaliser")
-        planning = Planning(operator, backend, rules, values)
-        try:
-            function = planning.function()
-        except (KernelAssertionError, KernelCheckError, MemoryError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
-            _warn(operator.name, error)
-            function = _failed
-        if not planning.has_run:
+        require_compiler()
+        runner, arguments = PythonRunner(backend, len(values)), describe(operator, values, backend.is_cpu)
+        function = runner.function(plan_or_warn(planning, arguments, partial(runner.run_now, values)))
+        if not runner.has_run:
             if len(plans) >= _MOST_PLANS:
                 with contextlib.suppress(KeyError, RuntimeError):  # Another thread is at it too.
                     del plans[next(iter(plans))]
@@ -95,7 +81,7 @@ def make_entry(
     names: dict[str, Any] = {
         "name": operator.name, "plans": plans, "prepare": prepare, "fall_back": fall_back,
         "Stale": Stale, "Declined": Declined, "KernelAssertionError": KernelAssertionError,
-        "observers": observers, "defaults": operator.defaults,
+        "recorders": recorders, "defaults": operator.defaults,
         "PLAIN": PLAIN_TENSORS, "is_lazy": torch_internals.is_lazy,
         "device_module": torch.get_device_module(backend.device_type),
     }  # fmt: skip
@@ -118,7 +104,7 @@ def _source(operator: Operator, backend: Backend) -> str:
         parameters.append(f"{variable}={default}" if default else variable)
         values.append(variable)
         key.append(_key_part(operator, backend, argument, variable))
-    if not backend.is_cpu and not any("Tensor" in type_of(argument) for argument in operator.arguments):
+    if not backend.is_cpu and not operator.tensor_positions:
         key.append("device_module.current_device()")
     return _TEMPLATE.format(
         parameters=", ".join(parameters), values=", ".join(values), key=", ".join(key) + ","
@@ -128,11 +114,15 @@ def _source(operator: Operator, backend: Backend) -> str:
 def _key_part(operator: Operator, backend: Backend, argument: Argument, variable: str) -> str:
     """Python for all that a plan may assume about an argument."""
     kind, is_dynamic = type_of(argument), argument.name in operator.dynamic
+    # torch's dispatcher brings only CPU tensors to a CPU's entry. The fused ops' shortcut may bring any.
+    is_called_directly = operator.overload.namespace != "aten"
     item = "item" if "List" in kind else variable
     if "Tensor" in kind:
         facts = [f"{item}.shape", f"{item}.stride()", f"{item}.dtype"]
         if not backend.is_cpu:
-            facts += [f"{item}.get_device()", f"{item}.data_ptr() & 15"]
+            facts += [f"{item}.device", f"{item}.data_ptr() & 15"]
+        elif is_called_directly:
+            facts.append(f"{item}.is_cpu")
         if torch_internals.receives_lazy_tensors(operator.overload):
             facts.append(f"is_lazy({item})")
         if torch_internals.HAS_NAMED_TENSORS:
@@ -148,22 +138,3 @@ def _key_part(operator: Operator, backend: Backend, argument: Argument, variable
         return part
     items = f"tuple({variable})" if part == item else f"tuple([{part} for item in {variable}])"
     return f"({variable} is None or {items})" if kind.startswith("Optional") else items
-
-
-def _failed(*values: Any) -> None:
-    decline("kernel failed to compile")
-
-
-_warned: set[str] = set()
-
-
-def _warn(name: str, error: Exception) -> None:
-    if name not in _warned:
-        cause: BaseException = error
-        while cause.__cause__ and isinstance(cause.__cause__, CompilationError):  # To the innermost function.
-            cause = cause.__cause__
-        message = (
-            f"gems leaves {name} to torch, having failed to build a kernel: {type(cause).__name__}: {cause}"
-        )
-        warnings.warn(message, KernelWarning, stacklevel=4)
-        _warned.add(name)

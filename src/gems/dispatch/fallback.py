@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from ..interop import torch_internals
-from .planning import NUMBERS
+from .arguments import NUMBERS
 from .registry import Operator
 
 _SCALARS = NUMBERS | {complex}

@@ -11,7 +11,7 @@ import torch
 
 from ..interop import torch_internals
 from ..interop.torch_internals import Overload
-from .planning import PLAIN_TENSORS
+from .arguments import PLAIN_TENSORS
 from .policy import Policy, dropout_position, is_seeded
 from .redirects import Redirect, redirects
 

@@ -1,6 +1,6 @@
 """The table of operators: for each overload, the planner that serves it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -55,9 +55,13 @@ class Operator:
     def defaults(self) -> dict[str, Any]:
         return {each.name: _default_of(each) for each in self.arguments if each.has_default_value()}
 
-    def plan(self, values: list[Any]) -> Any:
+    def plan(self, values: Sequence[Any]) -> Any:
+        return self.apply(self.planner, values)
+
+    def apply(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        """Passes a value for each argument, by keyword where the schema asks for that."""
         pairs = list(zip(self.arguments, values, strict=True))
-        return self.planner(
+        return function(
             *(value for argument, value in pairs if not argument.kwarg_only),
             **{argument.name: value for argument, value in pairs if argument.kwarg_only},
         )

@@ -21,6 +21,7 @@ from ..warning import KernelWarning
 from .catalogue import Names, operators_of, select
 from .entry import make_entry, set_fallback
 from .fallback import stock_fallback
+from .planning import Planning
 from .policy import Policy, Random
 from .redirecting import Route, register_routes, routes_to
 
@@ -181,5 +182,5 @@ def _entry(registration: _Registration) -> Callable[..., Any]:
         set_fallback(_entries[registration], fall_back)
     else:
         rules = [] if policy.is_forced else rules_for(backend, name, operator.family)
-        _entries[registration] = make_entry(policy.restricted(operator), backend, fall_back, rules)
+        _entries[registration] = make_entry(Planning(policy.restricted(operator), backend, rules), fall_back)
     return _entries[registration]

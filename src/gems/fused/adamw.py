@@ -12,7 +12,7 @@ from ..language.blocks import store, widen
 from ..meta.array import Array, iota
 from ..meta.declining import require
 from ..meta.dtypes import opmath
-from ..plan.builder import host_call
+from ..plan.builder import bump_version
 from ..plan.number import Number
 from ..templates.elementwise import for_each
 from ..templates.operands import Pointer
@@ -79,7 +79,7 @@ def _adamw_step(
     ]
     places = [item for each in written for item in (iota(each.shape, each.strides), Pointer(each))]
     for_each(_update, parameter.shape, *places, grad, *(each.to(dtype) for each in numbers))
-    host_call(torch.autograd.graph.increment_version, written)
+    bump_version(written)
 
 
 _call = with_shortcut(_adamw_step)

@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 import torch
 
 from ..backends.selection import present_backends
+from ..dispatch.arguments import PLAIN_TENSORS
 from ..dispatch.entry import make_entry
-from ..dispatch.planning import PLAIN_TENSORS
+from ..dispatch.planning import Planning
 from ..dispatch.registry import Operator, Planner
 from ..interop import torch_internals
 from ..interop.torch_internals import Overload, arguments_of, type_of
@@ -37,7 +38,7 @@ def custom_op(
             raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")
 
         for backend in present_backends().values():
-            entry = make_entry(operator, backend, refuse)
+            entry = make_entry(Planning(operator, backend), refuse)
             _entries.setdefault(overload, {})[backend.device_type] = entry
             _library.impl(overload, entry, backend.dispatch_key)
         torch.library.register_fake(overload, fake, lib=_library)

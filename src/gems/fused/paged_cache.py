@@ -8,7 +8,7 @@ from torch import Tensor
 from ..language.blocks import store
 from ..meta.array import Array, iota
 from ..meta.declining import require
-from ..plan.builder import host_call
+from ..plan.builder import bump_version
 from ..templates.elementwise import for_each
 from ..templates.operands import As, Pointer
 from .declare import custom_op, require_floats, require_indices, require_shape, with_shortcut
@@ -60,7 +60,7 @@ def _write_paged_cache(key: Array, value: Array, key_cache: Array, value_cache: 
             iota(new.shape, (0, *cache.strides[2:])), Pointer(cache), *cache.strides[:2], block_size,
             blocks * block_size,
         )  # fmt: skip
-    host_call(torch.autograd.graph.increment_version, [key_cache, value_cache])
+    bump_version([key_cache, value_cache])
 
 
 _call = with_shortcut(_write_paged_cache)

@@ -38,11 +38,6 @@ def allocator(device_type: str) -> Callable[..., torch.Tensor]:
     )
 
 
-def current_cuda_stream() -> Callable[[int], int]:
-    """Takes a device's index, and returns the stream's handle."""
-    return _C._cuda_getCurrentRawStream
-
-
 def arguments_of(overload: Overload) -> list[Argument]:
     return overload._schema.arguments
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,12 +13,28 @@ from .declining import require
 from .shapes import Shape, channels_last_order, coalesce, contiguous_strides, with_size, wrap_dim
 
 
+class ArgumentRef(NamedTuple):
+    """Where a value stands among a call's arguments."""
+
+    position: int
+    item: int | None = None  # Its index, if that argument is a list.
+
+
 @dataclass(eq=False)
 class Buffer:
-    tensor: str  # Its name in the plan's code.
-    is_argument: bool
+    """The memory of one tensor."""
+
+    origin: ArgumentRef | torch.Tensor | None = None  # A table that the plan holds; None for a temporary.
     is_aligned: bool = True  # To 16 bytes.
     is_on_host: bool = False  # A CPU tensor in a call on another device.
+
+    @property
+    def is_argument(self) -> bool:
+        return isinstance(self.origin, ArgumentRef)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.origin is None
 
 
 class Strides(tuple[int, ...]):
@@ -55,6 +71,10 @@ class Array:
         """How many elements lie from its first in memory to its last."""
         reach = sum(abs(stride) * (size - 1) for size, stride in zip(self.shape, self.strides, strict=True))
         return reach + 1 if self.numel else 0
+
+    @property
+    def span_bytes(self) -> int:
+        return self.span * self.dtype.itemsize
 
     @property
     def promotion(self) -> tuple[int, torch.dtype]:

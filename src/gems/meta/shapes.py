@@ -17,7 +17,7 @@ def next_power_of_2(size: int) -> int:
 
 def fit(size: int, smallest: int, largest: int) -> int:
     """A block size that covers `size` if it can."""
-    return max(smallest, min(next_power_of_2(size), largest))
+    return max(smallest, largest if size >= largest else min(next_power_of_2(size), largest))
 
 
 def wrap_dim(dim: int, rank: int) -> int:

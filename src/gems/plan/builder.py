@@ -1,13 +1,12 @@
-"""A plan: the allocations and launches that serve every call of one signature, as lines of Python.
+"""What a planner calls to build a plan.
 
-An op's planner runs once for the signature, on `Array`s, and what it does is recorded here.
+An op's planner runs once for a signature, on `Array`s, and what it does is recorded in the active builder.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,26 +14,34 @@ import torch
 
 from ..backends.backend import Backend
 from ..backends.launching import Launcher
-from ..interop import torch_internals
 from ..meta.array import Array, Buffer, Strides
-from ..meta.declining import decline, require
+from ..meta.declining import require
 from ..meta.dtypes import ALL, name_of
 from ..meta.shapes import contiguous_strides
+from .memory import memory_guards, with_frees
+from .steps import (
+    Alias,
+    Allocate,
+    BumpVersion,
+    DrawSeed,
+    Guard,
+    HostCall,
+    Launch,
+    Plan,
+    Resize,
+    Setting,
+    Step,
+    StorageSize,
+)
+from .values import Argument, buffers_in
 
 T = TypeVar("T")
 
-active: ContextVar[Plan] = ContextVar("plan")
+active: ContextVar[Builder] = ContextVar("builder")
 
 
-class Stale(Exception):
-    """A setting of torch's has changed since the plan was made."""
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A Python value that is known only when the plan runs."""
-
-    source: str
+class NeedsData(Exception):
+    """A planner asked for a tensor's values, and the builder has only the call's signature."""
 
 
 @cache
@@ -42,27 +49,19 @@ def launcher_of(backend: Backend) -> Launcher:
     return backend.launcher()
 
 
-class Plan:
-    def __init__(self, backend: Backend, device: torch.device) -> None:
-        self.backend, self.device = backend, device
-        self.names: dict[str, Any] = {}
-        self.settings: list[str] = []  # Checked first, also by a plan that declines.
-        self.guards: list[str] = []  # Checked before any step.
-        self.steps: list[str | Buffer] = []  # A buffer stands for its allocation.
+class Builder:
+    """`run_now` runs the first part of a plan on the call's own tensors, and returns that part's result."""
+
+    def __init__(
+        self, backend: Backend, device: torch.device, run_now: Callable[[Plan], Any] | None = None
+    ) -> None:
+        self.backend, self.device, self.run_now = backend, device, run_now
+        self.settings: dict[Callable[[], Any], Setting] = {}
+        self.guards: list[Guard] = []
+        self.steps: list[Step] = []
         self.layouts: dict[Buffer, Array] = {}  # Of the tensor that holds each buffer.
-        self.addressed: dict[Buffer, None] = {}
-        self.may_coincide: set[tuple[Buffer, Buffer]] = set()
-        self.run_pending: Callable[[], None] = lambda: None
-        self._count = 0
-
-    def bind(self, value: object) -> str:
-        name = f"_{len(self.names)}"
-        self.names[name] = value
-        return name
-
-    def new_name(self, prefix: str) -> str:
-        self._count += 1
-        return f"{prefix}{self._count}"
+        self.written: set[Buffer] = set()  # Among the arguments, as the schema says.
+        self.may_coincide: set[tuple[Buffer, Buffer]] = set()  # An output, and an input that it may be.
 
     def add_buffer(
         self, buffer: Buffer, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
@@ -71,40 +70,25 @@ class Plan:
         self.layouts[buffer] = Array(buffer, tuple(shape), Strides(strides), dtype)
         return self.layouts[buffer]
 
-    def address(self, array: Array) -> str:
-        assert array.buffer
-        require(not array.buffer.is_on_host, "tensors on several devices")
-        self.addressed[array.buffer] = None
-        base = f"{array.buffer.tensor}_at"
-        return f"{base} + {self.bind(array.offset * array.dtype.itemsize)}" if array.offset else base
+    def finish(self, result: Any, *, goes_on: bool = False) -> Plan:
+        """The plan of what was recorded since the last `finish`. If planning goes on, nothing is freed."""
+        resized = {step.buffer for step in self.steps if isinstance(step, Resize)}
+        pointed_at: dict[Buffer, None] = {}
+        for step in self.steps:
+            if isinstance(step, Launch):
+                pointed_at |= dict.fromkeys([*step.reads, *step.writes])
+            elif isinstance(step, Alias):
+                pointed_at |= dict.fromkeys(buffers_in(step.target))
+        addressed = [each for each in pointed_at if not each.is_temporary and each not in resized]
+        guards = [*self.guards, *memory_guards(self.layouts, addressed, self.written, self.may_coincide)]
+        steps = self.steps if goes_on else with_frees(self.steps, set(buffers_in(result)))
+        self.guards, self.steps = [], []
+        return Plan(
+            self.device, [*self.settings.values()], None, self.layouts, addressed, guards, steps, result
+        )
 
-    def tensor(self, array: Array) -> str:
-        """Python that yields `array` as a tensor."""
-        assert array.buffer
-        whole, source = self.layouts[array.buffer], array.buffer.tensor
-        if whole.dtype != array.dtype:
-            source = f"{source}.view({self.bind(array.dtype)})"
-        if (whole.shape, whole.strides, 0) == (array.shape, array.strides, array.offset):
-            return source
-        layout = self.bind((array.shape, tuple(array.strides), array.offset))
-        return f"{self.bind(torch_internals.reinterpret)}({source}, *{layout})"
-
-    def spell(self, value: Any) -> str:
-        if isinstance(value, Array):
-            return self.tensor(value)
-        if isinstance(value, Deferred):
-            return value.source
-        if isinstance(value, list):
-            return f"[{', '.join(map(self.spell, value))}]"
-        if isinstance(value, tuple):
-            return f"({''.join(self.spell(item) + ', ' for item in value)})"
-        return self.bind(value)
-
-    def call(self, function: Callable[..., Any], *arguments: Any) -> str:
-        return f"{self.bind(function)}({', '.join(map(self.spell, arguments))})"
-
-    def decline_if(self, condition: str, reason: str) -> None:
-        self.guards.append(f"if {condition}: {self.call(decline, reason)}")
+    def declined(self, reason: str) -> Plan:
+        return Plan(self.device, [*self.settings.values()], reason)
 
 
 def on_cpu() -> bool:
@@ -113,31 +97,51 @@ def on_cpu() -> bool:
 
 
 def guard_setting(read: Callable[[], T]) -> T:
-    """One of torch's global settings. The plan is made again when it changes."""
-    plan, value = active.get(), read()
-    line = f"if {plan.call(read)} != {plan.bind(value)}: raise {plan.bind(Stale)}"
-    plan.settings.append(line)
-    return value
+    """One of torch's global settings. The plan is made again when it changes.
+
+    A plan runs natively only if plan/native/settings.py knows the function that reads it.
+    """
+    settings = active.get().settings
+    if read not in settings:
+        settings[read] = Setting(read, read())
+    return settings[read].value
 
 
 def default_dtype() -> torch.dtype:
     return guard_setting(torch.get_default_dtype)
 
 
+def guard_storage_size(argument: Array, size: int, reason: str) -> None:
+    """Declines each call in which the argument's whole storage has another size in bytes."""
+    require(argument.buffer and argument.buffer.is_argument, reason)
+    assert argument.buffer
+    active.get().guards.append(StorageSize(reason, argument.buffer, size))
+
+
 def empty(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None = None) -> Array:
-    require(min(shape, default=0) >= 0)
-    plan = active.get()
-    buffer = Buffer(plan.new_name("t"), is_argument=False)
-    plan.steps.append(buffer)
-    return plan.add_buffer(buffer, shape, contiguous_strides(shape) if strides is None else strides, dtype)
+    require(all(size >= 0 for size in shape))
+    builder, buffer = active.get(), Buffer()
+    builder.steps.append(Allocate(buffer))
+    return builder.add_buffer(buffer, shape, contiguous_strides(shape) if strides is None else strides, dtype)
 
 
-def host_call(function: Callable[..., Any], *arguments: Any) -> Deferred:
-    """Calls `function` at this point of every run, with tensors for arrays."""
-    plan = active.get()
-    name = plan.new_name("v")
-    plan.steps.append(f"{name} = {plan.call(function, *arguments)}")
-    return Deferred(name)
+def draw_seed(generator: Argument | None) -> Array:
+    """One random int64, new on every run."""
+    seed = empty((1,), torch.int64)
+    assert seed.buffer
+    active.get().steps.append(DrawSeed(seed.buffer, generator))
+    return seed
+
+
+def bump_version(arguments: Sequence[Array]) -> None:
+    active.get().steps.append(BumpVersion(list(buffers_in(arguments))))
+
+
+def host_call(function: Callable[..., Any], *arguments: Any) -> HostCall:
+    """Calls `function` at this point of every run, with tensors for arrays. The plan then runs in Python."""
+    step = HostCall(function, arguments)
+    active.get().steps.append(step)
+    return step
 
 
 def read_to_host(array: Array) -> Any:
@@ -145,9 +149,10 @@ def read_to_host(array: Array) -> Any:
 
     What was planned so far runs now, and the call is planned anew each time.
     """
-    plan, values = active.get(), host_call(torch.Tensor.tolist, array)
-    plan.run_pending()
-    return plan.names[values.source]
+    builder = active.get()
+    if not builder.run_now:
+        raise NeedsData
+    return builder.run_now(builder.finish(host_call(torch.Tensor.tolist, array), goes_on=True))
 
 
 def require_own_device(

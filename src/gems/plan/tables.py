@@ -15,14 +15,13 @@ _captured: dict[int, torch.Tensor] = {}
 
 def table(values: NDArray) -> Array:
     """A contiguous array with these values, for kernels to read."""
-    plan = active.get()
-    is_capturing = getattr(torch.get_device_module(plan.device), "is_current_stream_capturing", None)
+    builder = active.get()
+    is_capturing = getattr(torch.get_device_module(builder.device), "is_current_stream_capturing", None)
     require(not (is_capturing and is_capturing()), "first called while a graph is captured")
-    tensor = torch.from_numpy(values.copy(order="C")).to(plan.device)
+    tensor = torch.from_numpy(values.copy(order="C")).to(builder.device)
     if is_capturing:
         host_call(_keep_if_captured, tensor, is_capturing)
-    buffer = Buffer(plan.bind(tensor), is_argument=True)
-    return plan.add_buffer(buffer, tensor.shape, tensor.stride(), tensor.dtype)
+    return builder.add_buffer(Buffer(tensor), tensor.shape, tensor.stride(), tensor.dtype)
 
 
 def _keep_if_captured(tensor: torch.Tensor, is_capturing: Callable[[], bool]) -> None:

@@ -1,6 +1,5 @@
 """The disk cache of native code. It is disposable: an entry that fails its checksum is rebuilt."""
 
-import contextlib
 import hashlib
 import os
 import stat
@@ -9,6 +8,8 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+
+from .interruptions import reraise_if_foreign
 
 _DIGEST_BYTES = 32
 
@@ -24,15 +25,19 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     if not _is_private(folder):
         return build()
     name = hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError), open(folder / name, "rb") as file:
-        # Whoever can write to a folder above may have exchanged this one since it was looked at.
-        stored = file.read() if _is_own(os.fstat(file.fileno())) else b""
+    try:
+        with open(folder / name, "rb") as file:
+            # Whoever can write to a folder above may have exchanged this one since it was looked at.
+            stored = file.read() if _is_own(os.fstat(file.fileno())) else b""
         if stored[:_DIGEST_BYTES] == _digest(name, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
+    except OSError as error:
+        reraise_if_foreign(error)
     payload = build()
     try:
         _write_atomically(folder / name, _digest(name, payload) + payload)
     except OSError as error:
+        reraise_if_foreign(error)
         _warn_once(f"gems cannot write to its kernel cache {folder}: {error.strerror}")
     return payload
 
@@ -47,6 +52,7 @@ def _is_private(folder: Path) -> bool:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except OSError as error:
+        reraise_if_foreign(error)
         _warn_once(f"gems cannot use its kernel cache {folder}: {error.strerror}")
         return False
     if not _is_own(status):

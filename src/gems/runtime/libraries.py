@@ -1,6 +1,7 @@
 """Addresses of symbols in shared libraries, through cffi."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,3 +42,26 @@ def torch_cpu() -> Library:
     if library is None:
         raise RuntimeError(f"gems cannot load {path}")
     return library
+
+
+def bound_by_torch(symbol: str) -> int:
+    """The definition that torch's own calls reach, or zero.
+
+    The dynamic linker looks in the global scope first. That is where a preloaded OpenMP runtime or
+    allocator takes the place of the one that torch was linked with.
+    """
+    own = _torch_libraries()
+    return Library(ffi.NULL).address(symbol) or own.address(symbol)
+
+
+@cache
+def _torch_libraries() -> Library:
+    """libtorch holds no code, but depends on the library of each device that this build has."""
+    return load(str(Path(torch_library_path()).with_name("libtorch.so"))) or torch_cpu()
+
+
+@cache
+def packed_function(address: int) -> Callable[[bytes], int]:
+    """A native function that takes one block of memory and returns a status. It runs without the GIL."""
+    function: Any = ffi.cast("int64_t (*)(const char *)", address)
+    return function

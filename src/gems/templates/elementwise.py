@@ -115,7 +115,7 @@ def _arrange(shape: Shape, arrays: list[Array]) -> tuple[str, Shape, list[Shape]
 
 def allow_coinciding(out: Array, inputs: list[Array]) -> None:
     """An input may be the very tensor that is written: each element is read before it is stored."""
-    plan = active.get()
+    builder = active.get()
     for array in inputs:
         if out.buffer and array.buffer and (array.strides, array.offset) == (out.strides, out.offset):
-            plan.may_coincide.add((out.buffer, array.buffer))
+            builder.may_coincide.add((out.buffer, array.buffer))

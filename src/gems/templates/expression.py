@@ -137,7 +137,7 @@ class Expression:
         return As(operand, dtype)
 
     def _parameter(self, parameter: Any) -> Any:
-        if isinstance(parameter, Number) or type(parameter) in (int, float):
+        if isinstance(parameter, Number | int | float) and not isinstance(parameter, bool):
             return As(number(parameter), self.common if self.rule.rounds_parameters else opmath(self.common))
         return parameter
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-
-from ..meta.array import Array, Strides
+from ..meta.array import Array
 from ..meta.declining import require
-from ..plan.builder import active
+from ..plan.builder import active, guard_storage_size
+from ..plan.steps import Alias, Allocate, Distinct, Resize
 from .copying import copy
 
 # Takes a result and the `out=` for it, and declines where torch does more than store the one in the other.
@@ -26,38 +25,26 @@ def sized(out: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
     if out.shape == tuple(shape):
         return out
     require(not out.numel, "out= of another shape")
-    plan, resized = active.get(), Array(out.buffer, tuple(shape), Strides(strides), out.dtype)
-    assert out.buffer
-    # Resizing may move memory that the inputs share.
-    tensor = out.buffer.tensor
-    plan.decline_if(f"{tensor}.untyped_storage().nbytes()", "out= of another shape")
-    for other, layout in plan.layouts.items():
-        if other.is_argument and other is not out.buffer and layout.shape == out.shape:
-            plan.decline_if(f"{tensor} is {other.tensor}", "overlapping output")
-    plan.guards.append(plan.call(_resize, out, resized.span, resized.shape, tuple(strides)))
-    plan.layouts[out.buffer] = resized
-    return resized
+    builder, buffer = active.get(), out.buffer
+    assert buffer
+    guard_storage_size(out, 0, "out= of another shape")  # Resizing may move memory that the inputs share.
+    for other, layout in builder.layouts.items():
+        if other.is_argument and other is not buffer and layout.shape == out.shape:
+            builder.guards.append(Distinct("overlapping output", buffer, other))
+    builder.steps.insert(0, Resize(buffer))  # `deliver` may yet have an earlier step write there.
+    return builder.add_buffer(buffer, shape, strides, out.dtype)
 
 
 def deliver(result: Array, out: Array) -> Array:
     """Has the kernels write `result` straight into `out` if the layouts agree; copies it otherwise."""
     require(out.dtype == result.dtype, "out= of another dtype")
-    plan, out = active.get(), sized(out, result.shape, result.strides)
+    builder, out = active.get(), sized(out, result.shape, result.strides)
     assert result.buffer and out.buffer
-    is_whole = result.offset == 0 and result.span == plan.layouts[result.buffer].span
-    is_alike = result.strides == out.strides and out.buffer.is_aligned
-    if not (
-        result.buffer in plan.steps
-        and is_whole
-        and is_alike
-        and plan.layouts[result.buffer].dtype == out.dtype
-    ):
-        return copy(out, result)
-    whole = plan.layouts[result.buffer]
-    tensor, view = result.buffer.tensor, plan.tensor(out.as_strided(whole.shape, whole.strides))
-    plan.steps[plan.steps.index(result.buffer)] = f"{tensor}, {tensor}_at = {view}, {plan.address(out)}"
-    return out
-
-
-def _resize(tensor: torch.Tensor, span: int, shape: Sequence[int], strides: Sequence[int]) -> None:
-    tensor.resize_(span).as_strided_(shape, strides)
+    whole = builder.layouts[result.buffer]
+    is_whole = result.offset == 0 and result.span == whole.span and whole.dtype == out.dtype
+    if is_whole and result.strides == out.strides and out.buffer.is_aligned:
+        for position, step in enumerate(builder.steps):
+            if isinstance(step, Allocate) and step.buffer is result.buffer:
+                builder.steps[position] = Alias(step.buffer, out.as_strided(whole.shape, whole.strides))
+                return out
+    return copy(out, result)

@@ -16,21 +16,12 @@ from ..language import libdevice
 from ..language.blocks import store, widen
 from ..meta.array import Array
 from ..meta.shapes import cdiv
-from ..plan.builder import Deferred, empty, host_call
+from ..plan.builder import draw_seed
 from ..plan.launch import launch, tiles
+from ..plan.values import Argument
 from .copying import copy, empty_like
 
-Generator = Deferred | None
-
-
-def draw_key(generator: Generator) -> Array:
-    key = empty((1,), torch.int64)
-    host_call(_draw, key, generator)
-    return key
-
-
-def _draw(key: torch.Tensor, generator: torch.Generator | None) -> None:
-    key.random_(generator=generator)  # gems leaves this one overload to torch.
+Generator = Argument | None
 
 
 @triton.jit
@@ -156,7 +147,7 @@ def sample(
             _laid_out_like(out, each) if isinstance(each, Array) else each for each in (first, second)
         ]
         launch(
-            _sample, cdiv(share, config["BLOCK"]), draw_key(generator), [out, *more_outputs], *parameters,
+            _sample, cdiv(share, config["BLOCK"]), draw_seed(generator), [out, *more_outputs], *parameters,
             out.numel, share, formula, noise.draw, **config,
         )  # fmt: skip
     return out

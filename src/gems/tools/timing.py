@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
-from unittest import mock
 
 import torch
 
-from ..dispatch.entry import forget_plans
 from ..interop.torch_internals import keep_busy
 
 Call = Callable[[], Any]
@@ -104,32 +102,15 @@ def _without_collections() -> Iterator[None]:
 
 def cpu_host_time(call: Call, call_seconds: float) -> float:
     """The part of a call on the CPU that is spent outside compiled kernels."""
-    from ..compiler.loading import Kernel  # A GPU never needs LLVM loaded.
-    from ..runtime.threads import entry_point
+    from ..runtime.threads import timing_kernels  # A GPU never needs the CPU's threads.
 
-    native, inside = entry_point(), 0.0
-
-    def timed_launch(packed: bytes) -> int:
-        nonlocal inside
-        start = time.perf_counter()
-        status = native(packed)
-        inside += time.perf_counter() - start
-        return status
-
-    # A kernel that is compiled meanwhile keeps its own `run` for afterwards.
-    timed = property(lambda _: timed_launch, lambda kernel, run: vars(kernel).update(run=run))
     outside = []
-    try:
-        # Plans hold on to a kernel's `run`, so they are made again on the way in and on the way out.
-        with mock.patch.object(Kernel, "run", timed, create=True):
-            forget_plans()
+    with timing_kernels() as in_kernels:
+        call()
+        for _ in range(min(max(3, int(0.01 / call_seconds)), 200)):
+            before, start = in_kernels(), time.perf_counter()
             call()
-            for _ in range(min(max(3, int(0.01 / call_seconds)), 200)):
-                inside, start = 0.0, time.perf_counter()
-                call()
-                outside.append(time.perf_counter() - start - inside)
-    finally:
-        forget_plans()
+            outside.append(time.perf_counter() - start - (in_kernels() - before))
     return statistics.median(outside)
 
 

@@ -6,31 +6,39 @@ than most kernels do.
 
 import mmap
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-import cffi
 import torch
 
 from ...interop import torch_internals
+from ...runtime import libc, native
 
+ALWAYS_FRESH = 32 << 20  # glibc reuses smaller blocks, and there huge pages were measured to be slower.
 _HUGE_PAGE = 2 << 20
-_ALWAYS_FRESH = 32 << 20  # glibc reuses smaller blocks, and there huge pages were measured to be slower.
-_ffi = cffi.FFI()
-_ffi.cdef("int madvise(uintptr_t, size_t, int);")
-_libc: Any = _ffi.dlopen(None)
 _allocate = torch_internals.allocator("cpu")
+
+
+def advise_huge_pages(address: int, size: int) -> None:
+    """Native code. Only pages that lie wholly inside, so that no more memory is used. The advice may fail."""
+    start, end = -(-address // _HUGE_PAGE), (address + size) // _HUGE_PAGE
+    libc.madvise(start * _HUGE_PAGE, (end - start) * _HUGE_PAGE, mmap.MADV_HUGEPAGE)
+
+
+@cache
+def _advise() -> Callable[[int, int], None]:
+    return native.load(advise_huge_pages).function(advise_huge_pages)
 
 
 def allocator(size: int) -> Callable[..., torch.Tensor]:
     """For tensors of `size` bytes."""
-    if size < _ALWAYS_FRESH:
+    if size < ALWAYS_FRESH:
         return _allocate
+    advise = _advise()
 
     def allocate_huge(*layout: Any) -> torch.Tensor:
         tensor = _allocate(*layout)
-        # Only pages that lie wholly inside, so that no more memory is used. It is advice, and may fail.
-        start, end = -(-tensor.data_ptr() // _HUGE_PAGE), (tensor.data_ptr() + size) // _HUGE_PAGE
-        _libc.madvise(start * _HUGE_PAGE, (end - start) * _HUGE_PAGE, mmap.MADV_HUGEPAGE)
+        advise(tensor.data_ptr(), size)
         return tensor
 
     return allocate_huge

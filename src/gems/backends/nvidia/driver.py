@@ -2,30 +2,29 @@
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, NoReturn
 
 import cffi
 
-from ...runtime import llvm
+from ...runtime import libraries, native
+from .launch import launch
 
+_DRIVER = "libcuda.so.1"
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _ffi = cffi.FFI()
 _ffi.cdef("""
     int cuGetErrorString(int, const char **);
     int cuDevicePrimaryCtxRetain(uintptr_t *, int);
-    int cuCtxGetCurrent(uintptr_t *);
     int cuCtxSetCurrent(uintptr_t);
     int cuModuleLoadData(uintptr_t *, const char *);
     int cuModuleGetFunction(uintptr_t *, uintptr_t, const char *);
     int cuFuncSetAttribute(uintptr_t, int, int);
-    int cuLaunchKernel();
 """)
 
 
 @cache
 def _cuda() -> Any:
-    return _ffi.dlopen("libcuda.so.1")
+    return _ffi.dlopen(_DRIVER)
 
 
 def fail(status: int) -> NoReturn:
@@ -59,11 +58,8 @@ def load(cubin: bytes, name: str, shared_bytes: int, device: int) -> int:
 
 
 @cache
-def entry_point() -> Callable[[bytes], int]:
-    """Takes the buffer that launch.ll describes, and returns the driver's status."""
-    code = llvm.object_code(Path(__file__).with_name("launch.ll").read_text(), llvm.host_target())
-    names = ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuLaunchKernel")
-    imports = {name: int(_ffi.cast("uintptr_t", _ffi.addressof(_cuda(), name))) for name in names}
-    (address,) = llvm.link(code, imports, ["gems_cuda_launch"])
-    run: Any = _ffi.cast("int (*)(const char *)", address)
-    return run
+def launch_address() -> int:
+    """Of the native function that takes a `launch.Launch`, and returns the driver's status."""
+    cuda = libraries.load(_DRIVER)
+    assert cuda
+    return native.load(launch, find=lambda name: cuda.address(name) or native.resolve(name)).address(launch)

@@ -16,7 +16,8 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import HALVES
 from ...meta.shapes import cdiv, strides_in_order
-from ...plan.builder import Deferred, active, empty, host_call
+from ...plan.builder import active, empty, host_call
+from ...plan.values import Deferred
 from ...templates.copying import empty_like, fill
 from .backward import backward
 from .forward import forward

@@ -1,21 +1,41 @@
 """aten's products of matrices and vectors."""
 
+import math
+
 import triton
 
+from ...dispatch.facts import states_facts
 from ...dispatch.pointwise import Expression, PromotionRule
 from ...dispatch.registry import call, op
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, NUMERIC
+from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty, on_cpu
 from ...plan.number import Scalar, number
 from ...templates.copying import copy, reshape
 from .matmul import matmul
 
+_WITH_ADDEND = ("addmm", "baddbmm", "addbmm", "addmv")
+
 
 def _check_dtypes(first: Array, *others: Array | None) -> None:
     require(all(other.dtype == first.dtype for other in others if other))
     require(first.dtype in (NUMERIC if on_cpu() else FLOATS), "dtype that torch does not multiply")
+
+
+def _facts(a: Array, b: Array) -> dict[str, int]:
+    require(a.ndim and b.ndim)
+    n = b.shape[-1] if b.ndim > 1 else 1
+    is_unlike_a_weight = minimum(b.strides[-1] % 16, 1)
+    alignment = maximum(minimum(n & -n, 16), 16 * is_unlike_a_weight)
+    return {"rows": math.prod(a.shape[:-1]), "products": a.numel * n, "alignment": alignment}
+
+
+states_facts("mm", "bmm", "mv", "dot", "vdot")(lambda a, b, *_, **__: _facts(a, b))
+states_facts(*(f"{name}{form}" for name in _WITH_ADDEND for form in ("", "_")))(
+    lambda addend, a, b, *_, **__: _facts(a, b)
+)
 
 
 def _result(a: Array, b: Array, rank: int, addend: Array | None = None) -> Array:
@@ -105,5 +125,5 @@ def _in_place(name: str) -> None:
     op(f"{name}_", dtypes=NUMERIC)(plan)
 
 
-for _name in ("addmm", "baddbmm", "addbmm", "addmv"):
+for _name in _WITH_ADDEND:
     _in_place(_name)

@@ -1,10 +1,19 @@
 """Cuts a product's result into tiles."""
 
+from itertools import product, starmap
+from typing import NamedTuple
+
 from ...meta.shapes import cdiv
+from ...meta.symbolic import distinct, minimum
 from ...plan.launch import workers
 
 # Loading one element of an operand costs about as much as this many multiply-adds.
 _LOADING_COST = 12
+
+
+class _Cut(NamedTuple):
+    side: int
+    tiles: int
 
 
 def balanced_tile(
@@ -14,20 +23,19 @@ def balanced_tile(
 
     Tiles are equal multiples of `grain`, and as large as keeps all workers busy to the end.
     """
-    count = workers()
+    count, radix = workers(), max(block_m, block_n) + 1
 
-    def sides(size: int, block: int, step: int) -> set[int]:
+    # This has no branch on a size, so that one plan serves many sizes.
+    def cuts(size: int, block: int, step: int) -> list[_Cut]:
         fewest = cdiv(size, block)
-        return {
-            min(cdiv(cdiv(size, parts), step) * step, block) for parts in range(fewest, fewest + count + 1)
-        }
+        sides = distinct(minimum(cdiv(cdiv(size, fewest + k), step) * step, block) for k in range(count + 1))
+        return [_Cut(side, cdiv(size, side)) for side in sides]
 
-    def duration(tile: tuple[int, int]) -> int:
-        rows, columns = tile
-        rounds = cdiv(batch * cdiv(m, rows) * cdiv(n, columns), count)
-        return rounds * (rows * columns + _LOADING_COST * (rows + columns))
+    def score(rows: _Cut, columns: _Cut) -> int:
+        """The duration, with the two sides as its last digits. So the smaller tile wins a tie."""
+        rounds = cdiv(batch * rows.tiles * columns.tiles, count)
+        duration = rounds * (rows.side * columns.side + _LOADING_COST * (rows.side + columns.side))
+        return (duration * radix + rows.side) * radix + columns.side
 
-    tiles = (
-        (rows, columns) for rows in sides(m, block_m, grain[0]) for columns in sides(n, block_n, grain[1])
-    )
-    return min(sorted(tiles), key=duration)
+    best = minimum(*starmap(score, product(cuts(m, block_m, grain[0]), cuts(n, block_n, grain[1]))))
+    return best // radix % radix, best % radix

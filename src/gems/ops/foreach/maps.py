@@ -9,8 +9,10 @@ from ...dispatch.pointwise import expressions
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
-from ...plan.builder import active, host_call
+from ...plan.builder import active, bump_version
 from ...plan.number import number
+from ...plan.steps import Writable
+from ...plan.values import buffers_in
 from ...templates.copying import bits, empty_like, identity
 from ...templates.operands import As
 from .batches import Map, map_all
@@ -43,15 +45,10 @@ def _each(*arguments: Any) -> Iterator[Sequence[Any]]:
         yield [argument[k] if isinstance(argument, list) else argument for argument in arguments]
 
 
-def _is_read_only(tensors: list[torch.Tensor]) -> bool:
-    return not torch.is_inference_mode_enabled() and any(map(torch.Tensor.is_inference, tensors))
-
-
 def _update(maps: list[Map], outs: list[Array]) -> None:
-    plan = active.get()
-    plan.decline_if(plan.call(_is_read_only, outs), "invalid argument")
+    active.get().guards.append(Writable("invalid argument", list(buffers_in(outs))))
     map_all(maps)
-    host_call(torch.autograd.graph.increment_version, outs)  # For lists torch leaves this to the kernel.
+    bump_version(outs)  # For lists torch leaves this to the kernel.
 
 
 def _derive(name: str, overloads: str, source: str) -> None:

@@ -9,7 +9,7 @@ from ...dispatch.registry import find_overload, op
 from ...meta.array import Array
 from ...meta.declining import decline, require
 from ...meta.shapes import wrap_dim
-from ...plan.builder import active, empty
+from ...plan.builder import empty, guard_storage_size
 from ...templates.copying import clone, copy, full
 
 _COPIED = """alias detach diagonal expand narrow permute select.int slice.Tensor squeeze squeeze.dim
@@ -53,10 +53,9 @@ def view_copy(x: Array, size: list[int]) -> Array:
 
 def _twin(x: Array) -> Array:
     """Uninitialised. These ops keep the input's whole storage and its offset, which a plan does not know."""
-    plan, reason = active.get(), "view of a larger tensor"
+    reason = "view of a larger tensor"
     require(x.is_dense, reason)
-    size = plan.bind(x.numel * x.dtype.itemsize)
-    plan.decline_if(f"{plan.tensor(x)}.untyped_storage().nbytes() != {size}", reason)
+    guard_storage_size(x, x.numel * x.dtype.itemsize, reason)
     return empty(x.shape, x.dtype, x.strides)
 
 

@@ -9,7 +9,8 @@ from ...dispatch.registry import op
 from ...language import libdevice
 from ...meta.array import Array
 from ...meta.dtypes import WIDE_FLOATS
-from ...plan.builder import Deferred, empty, host_call
+from ...plan.builder import empty, host_call
+from ...plan.values import Deferred
 from ...templates.elementwise import elementwise
 
 

@@ -14,8 +14,9 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import broadcast_shapes
-from ...plan.builder import Deferred, host_call, on_cpu
+from ...plan.builder import host_call, on_cpu
 from ...plan.number import number
+from ...plan.values import Deferred
 from ...templates.operands import As
 from ...templates.reduction import Reduction, reduced_dims
 from .results import Dims, reduced
