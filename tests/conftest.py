@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,30 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def mode(request):
     return request.config.getoption("--mode")
+
+
+@pytest.fixture(params=["native", "python"])
+def either_entry(request, monkeypatch):
+    """Runs a test through both of the entries that `enable` can register."""
+    monkeypatch.setenv("GEMS_NATIVE", str(int(request.param == "native")))
+    return request.param
+
+
+@pytest.fixture
+def plans_made(monkeypatch):
+    """Forgets all plans, and from then on counts by overload how often a planner runs on real sizes."""
+    from gems.dispatch import entry, failures
+    from gems.dispatch.native import entry as native_entry
+
+    def count(planning, *arguments):
+        counts[planning.operator.name] += 1
+        return failures.plan_or_warn(planning, *arguments)
+
+    counts = Counter()
+    entry.forget_plans()
+    for module in (entry, native_entry):
+        monkeypatch.setattr(module, "plan_or_warn", count)
+    return counts
 
 
 @pytest.fixture(autouse=True)

@@ -40,11 +40,13 @@ instead, since torch has it only for Apple GPUs. gems registers it with `force=T
 | `tensor subclass`, `named tensor`, `negative view or zero tensor` | A tensor that is more than its memory |
 | `tensors on several devices`, `layout`, `pinned memory` | Memory that the kernel cannot reach, or a sparse result |
 | `freed storage` | A tensor whose storage was resized to nothing |
-| `tracing` | Sizes that `torch.jit.trace` is recording |
+| `copy-on-write storage` | A storage that torch must copy, or check, before it is touched |
+| `tracing` | Sizes that `torch.jit.trace` is recording, under the Python entry |
+| `no room for a plan` | Lists of some ten thousand tensors |
 | `called from a signal handler or a finaliser` | No plan yet, and has interrupted gems while it compiles |
 | `torch has no deterministic kernel` | An op for which torch may raise or warn under `use_deterministic_algorithms`, which is on |
 | `stock is faster` | A size or dtype that the vendor leaves to torch unless `force=True` |
-| `kernel failed to compile` | Hit a bug in gems, which also gives a `KernelWarning` |
+| `kernel failed to compile`, `planner failed` | Hit a bug in gems, which also gives a `KernelWarning` |
 
 The last column of each table has the reasons that only some ops in that row's module give.
 

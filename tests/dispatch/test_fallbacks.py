@@ -10,9 +10,10 @@ import torch
 import gems
 from gems.dispatch import entry, failures
 from gems.plan import builder
+from gems.templates import elementwise
 from tests.support import DEVICE, check, check_raises, make
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("either_entry")]
 
 
 def reasons(function, overload):
@@ -39,9 +40,10 @@ def test_a_number_keeps_its_place_in_promotion_when_it_falls_back():
     assert reasons(lambda: x + 300, "add.Tensor") == ["number out of range"]
 
 
-def test_subclass():
+def test_subclass(either_entry):
+    """Its `__torch_function__` has run by then. Only Python, which would call it again, minds the class."""
     x = make(5).as_subclass(Tagged)
-    assert reasons(lambda: x + x, "add.Tensor") == ["tensor subclass"]
+    assert reasons(lambda: x + x, "add.Tensor") == ([] if either_entry == "native" else ["tensor subclass"])
 
 
 def test_negative_view_after_a_plain_tensor_of_the_same_layout():
@@ -89,13 +91,13 @@ def test_a_gradient_of_another_dtype():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated", "error::torch.jit.TracerWarning")
-def test_ops_that_the_jit_tracer_stays_on_for():
+def test_ops_that_the_jit_tracer_stays_on_for(either_entry):
     x = make(3, 4)
 
     def traced():
         return torch.jit.trace(lambda x: torch.empty_like(x).copy_(x), x, check_trace=False)(x)
 
-    assert reasons(traced, "copy_.default") == ["tracing"]
+    assert reasons(traced, "copy_.default") == ([] if either_entry == "native" else ["tracing"])
 
 
 def test_plans_follow_the_default_dtype():
@@ -125,6 +127,24 @@ def test_a_kernel_that_fails_to_build_falls_back_with_one_warning(no_compiler):
     with pytest.warns(gems.KernelWarning, match="no compiler today") as warned:
         assert reasons(lambda: (x * x, x[1:] * x[1:]), "mul.Tensor") == ["kernel failed to compile"]
     assert len(warned) == 1
+
+
+def test_a_planners_bug_is_called_one(no_compiler, monkeypatch):
+    x = make(11)
+    monkeypatch.setattr(elementwise, "_arrange", lambda *_: [][0])
+    with pytest.warns(gems.KernelWarning, match="a bug in its planner: IndexError") as warned:
+        assert reasons(lambda: x * x, "mul.Tensor") == ["planner failed"]
+    assert [each.filename for each in warned] == [__file__]
+
+
+def test_a_mistaken_device_does_not_spoil_a_fused_ops_later_calls():
+    x, weight = torch.ones(4, 21), torch.full((21,), 3.0)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="several devices"):
+            gems.fused.rms_norm(x, weight.to("meta"))
+        with gems.record() as calls:
+            torch.testing.assert_close(gems.fused.rms_norm(x, weight, 0.0), x * 3)
+        assert calls.handled == {"gems.rms_norm": 1}
 
 
 def test_so_does_attention_that_was_led_to_the_fused_op(no_compiler):

@@ -2,25 +2,28 @@
 
 import gc
 import multiprocessing
+import signal
 import threading
 
 import pytest
 import torch
 import triton
+from triton.language.semantic import TritonSemantic
 
 import gems
 from gems.backends.cpu import CPU
 from gems.compiler import passes
 from gems.dispatch import entry
 from gems.plan import builder
-from gems.runtime import llvm
+from gems.runtime import cache, llvm, native
+from gems.templates import elementwise
 from tests.clients.kernels import add
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
 
 @pytest.fixture
-def calls():
+def calls(either_entry):
     with gems.use_gems(only=["exp", "neg"], force=True, devices="cpu"), gems.record() as calls:
         yield calls
 
@@ -83,11 +86,59 @@ def test_ctrl_c_while_compiling(calls, monkeypatch):
     assert x.neg().tolist() == [-1] * 3 and calls.handled == {"neg.default": 1}
 
 
-def test_ctrl_c_while_registering(monkeypatch):
-    register = torch.library.Library.impl
-    monkeypatch.setattr(
-        torch.library.Library, "impl", lambda *args, **kwargs: interrupt(register(*args, **kwargs))
-    )
+class Deadline(Exception):
+    pass
+
+
+def raise_from_a_signal_handler(error):
+    def handler(*arguments):
+        raise error
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def recurse():
+    recurse()
+
+
+# Each is called when a plan is made for a kernel that is not loaded. The second runs inside Triton's front
+# end, which wraps what is raised, and the third where an `OSError` means that the cache is unusable.
+@pytest.mark.parametrize("place", [(elementwise, "_arrange"), (TritonSemantic, "arange"), (cache, "_is_own")])
+@pytest.mark.parametrize("error", [TimeoutError, Deadline, RecursionError])
+def test_an_exception_that_is_not_ours_passes_and_leaves_no_mark(calls, monkeypatch, tmp_path, place, error):
+    x = torch.ones(3)
+    x.neg()
+    monkeypatch.setenv("GEMS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(builder.launcher_of(CPU), "kernels", {})
+    entry.forget_plans()
+    disturb = recurse if error is RecursionError else lambda: raise_from_a_signal_handler(error)
+    with monkeypatch.context() as patched, pytest.raises(error):
+        patched.setattr(*place, lambda *_, **__: disturb())
+        x.neg()
+    assert x.neg().tolist() == [-1] * 3
+    assert (calls.handled, calls.fallbacks) == ({"neg.default": 2}, {})
+
+
+def test_ctrl_c_while_registering(monkeypatch, either_entry):
+    def interrupted(function):
+        return lambda *args, **kwargs: interrupt(function(*args, **kwargs))
+
+    if either_entry == "python":
+        monkeypatch.setattr(torch.library.Library, "impl", interrupted(torch.library.Library.impl))
+    else:
+        gems.enable("neg.default", force=True, devices="cpu"), gems.disable()
+        find = native.Program.function
+        monkeypatch.setattr(
+            native.Program,
+            "function",
+            lambda self, each: (
+                interrupted(find(self, each)) if each.__name__ == "register" else find(self, each)
+            ),
+        )
     with pytest.raises(KeyboardInterrupt) as traceback_kept:
         gems.enable("neg.default", force=True, devices="cpu")
     with gems.record() as calls:

@@ -6,7 +6,7 @@ import torch
 import gems
 from tests.support import make
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("either_entry")]
 
 
 @pytest.fixture(autouse=True)

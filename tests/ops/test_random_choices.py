@@ -1,5 +1,6 @@
 """Seeds are fixed, so each statistical test passes or fails the same way on every run."""
 
+import functools
 import itertools
 import math
 
@@ -8,7 +9,7 @@ import torch
 from scipy import stats
 
 from gems.backends.selection import selected_backend
-from gems.dispatch import registry, switch
+from gems.dispatch import registration, registry
 from gems.dispatch.catalogue import operators_of
 from tests.support import DEVICE, check_raises, make, tensor
 
@@ -21,9 +22,9 @@ SERVED = "multinomial.default"
 def either_kernel(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setitem(operators_of(selected_backend()), SERVED, registry.operators[SERVED])
-        # The cached entry holds the vendor's planner.
-        others = {key: entry for key, entry in switch._entries.items() if key.name != SERVED}
-        monkeypatch.setattr(switch, "_entries", others)
+        # A cached entry holds the vendor's planner.
+        for name in ("_planning", "_python_entry", "_native_entry"):
+            monkeypatch.setattr(registration, name, functools.cache(getattr(registration, name).__wrapped__))
 
 
 def assert_follows(draws, weights):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import tomllib
 from fnmatch import fnmatch
 
@@ -72,7 +71,7 @@ def test_defaults(release, folder):
         ]
         assert rule.dtypes == {getattr(torch, name) for name in row.pop("dtypes", [])}
         assert (rule.serve, rule.only_on) == (row.pop("serve"), row.pop("only_on", None))
-        assert {name: limit for name, limit in rule.limits._asdict().items() if limit < math.inf} == row
+        assert rule.limits == row
 
 
 def test_tuning_tables(release, monkeypatch):

@@ -44,7 +44,7 @@ class DefaultRule:
     families: re.Pattern[str] = _ANYTHING
     only_on: str | None = None
     dtypes: frozenset[torch.dtype] = frozenset()
-    limits: Mapping[str, int] = field(default_factory=dict)  # By fact, which must be less.
+    limits: Mapping[str, int] = field(default_factory=dict)  # By their names in the file.
 
     def is_about(self, name: str, family: str) -> bool:
         return bool(self.ops.match(name) and self.families.match(family))
@@ -55,7 +55,7 @@ class DefaultRule:
 
     def fits(self, facts: Facts) -> bool:
         has_dtype = not self.dtypes or facts.dtype in self.dtypes
-        return has_dtype and all(getattr(facts, name) < limit for name, limit in self.limits.items())
+        return has_dtype and all(getattr(facts, _LIMITS[name]) < limit for name, limit in self.limits.items())
 
 
 def is_served(rules: Sequence[DefaultRule], facts: Facts) -> bool:
@@ -93,7 +93,7 @@ def _rule(table: dict[str, Any]) -> DefaultRule:
         _any_of(_names(table, "families")),
         feature_in(table),
         frozenset(getattr(torch, name) for name in dtypes),
-        {_LIMITS[name]: limit for name, limit in limits.items()},
+        limits,
     )
 
 

@@ -1,9 +1,11 @@
 """Tile tables: how large a kernel's blocks are on a vendor's device. docs/vendors.md has the format."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from ..meta.symbolic import minimum
 from ..usertables import parse_tables
 from . import tuned
 from .backend import Backend
@@ -38,10 +40,17 @@ def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
 
 
 def _fits(conditions: dict[str, Any], facts: Facts) -> bool:
-    return all(
-        wanted[0] <= facts[name] <= wanted[1] if isinstance(wanted, list) else facts[name] == wanted
-        for name, wanted in conditions.items()
-    )
+    """All ranges are settled by one comparison. So symbolic sizes that choose the same row share a plan."""
+    margins = [0]
+    for name, wanted in conditions.items():
+        fact: Any = facts[name]
+        if isinstance(wanted, list):
+            least, most = wanted
+            margins += [fact - math.ceil(least)] if least > -math.inf else []
+            margins += [math.floor(most) - fact] if most < math.inf else []
+        elif fact != wanted:
+            return False
+    return minimum(*margins) >= 0
 
 
 @cache

@@ -1,6 +1,5 @@
 """Loads compiled kernels into the process and launches them, with the GIL released."""
 
-import ctypes
 import math
 import struct
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from functools import cache
 from typing import NoReturn
 
 from ..runtime import cache as disk
-from ..runtime import libc, libraries, native, llvm, threads
+from ..runtime import libraries, llvm, native, threads
 from ..runtime.errors import CompileError, KernelAssertionError
 from . import sleef
 from .checking import routine
@@ -39,13 +38,6 @@ def _resolve(symbol: str, kernel: str) -> int:
     raise CompileError(f"{kernel} calls the external function `{symbol}`, which does not exist on a CPU")
 
 
-@cache
-def _c_string(text: str) -> int:
-    """Its address. It is never freed, since plans in native code may outlive their `Kernel`."""
-    data = text.encode() + b"\0"
-    return ctypes.memmove(native.from_python(libc.malloc)(len(data)), data, len(data))
-
-
 class Kernel:
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
@@ -53,20 +45,22 @@ class Kernel:
         imports = {symbol: _resolve(symbol, binary.name) for symbol in binary.imports}
         (self.address,) = llvm.link(binary.code, imports, [ENTRY])
         self.is_checked = binary.checked_pointers is not None
+        self.name = native.c_string(binary.name)
+        self.fewest_programs_for_threads = max(-(-_WORK_FOR_THREADS // max(binary.work, 1)), 2)
         # The extra slot, for the checks' state, also makes `launch` refuse a checked kernel.
         self.pack = struct.Struct(f"={_HEADER.size}s{binary.parameters}{'q' * self.is_checked}").pack
 
     def header(self, grid: Grid) -> bytes:
-        return _HEADER.pack(*self.header_words(grid))
+        return _HEADER.pack(*self.header_words(grid, math.prod(grid) >= self.fewest_programs_for_threads))
 
-    def header_words(self, grid: Grid, alone: bool = False) -> list[int]:
-        programs = math.prod(grid)
-        is_threaded = (
-            not (alone or self.is_checked)
-            and programs > 1
-            and programs * self.binary.work >= _WORK_FOR_THREADS
-        )
-        return [self.address, _c_string(self.binary.name), self.binary.scratch_bytes, is_threaded, *grid]
+    def header_words(self, grid: Grid, is_threaded: int) -> list[int]:
+        return [
+            self.address,
+            self.name,
+            self.binary.scratch_bytes,
+            is_threaded * (not self.is_checked),
+            *grid,
+        ]
 
     def launch(self, grid: Grid, arguments: Sequence[int | float]) -> None:
         if min(grid) > 0 and (status := self.run(self.pack(self.header(grid), *arguments))):

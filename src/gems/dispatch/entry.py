@@ -59,8 +59,8 @@ def forget_plans() -> None:
         forget()
 
 
-def make_entry(planning: Planning, fall_back: Callable[..., Any]) -> Callable[..., Any]:
-    """Takes the schema's arguments; `fall_back` gets a reason before them."""
+def make_entry(planning: Planning, fall_back: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Takes the schema's arguments. `fall_back` gets a reason before them, and may be set later."""
     operator, backend = planning.operator, planning.backend
     plans: dict[Any, Callable[..., Any]] = {}
     _all_plans.append(plans)

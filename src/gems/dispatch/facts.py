@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ..backends.defaults import Facts
 from ..meta.array import Array
+from ..meta.symbolic import is_at_least, maximum
 from .registry import Operator
 
 F = TypeVar("F", bound=Callable[..., dict[str, int]])
@@ -25,9 +26,17 @@ def states_facts(*ops: str) -> Callable[[F], F]:
 
 def facts_of(operator: Operator, arguments: Sequence[Any]) -> Facts:
     items = (item for each in arguments for item in (each if isinstance(each, list) else [each]))
-    largest = max((each for each in items if isinstance(each, Array)), key=lambda x: x.numel, default=None)
-    if not largest:
+    arrays = [each for each in items if isinstance(each, Array)]
+    if not arrays:
         return Facts()
-    facts = Facts(largest.dtype, largest.numel, *largest.shape[-1:])
+    # Without a branch, so that a plan for symbolic sizes does not depend on which tensor is the largest.
+    elements, row_length = 0, 0
+    for array in reversed(arrays):
+        is_largest = is_at_least(array.numel, elements)
+        elements = maximum(elements, array.numel)
+        row_length += is_largest * ((array.shape or (0,))[-1] - row_length)
+    has_one_dtype = len({array.dtype for array in arrays}) == 1
+    dtype = (arrays[0] if has_one_dtype else max(arrays, key=lambda array: array.numel)).dtype
+    facts = Facts(dtype, elements, row_length)
     state = _stated.get(operator.overload.overloadpacket.__name__)
     return replace(facts, **operator.apply(state, arguments)) if state else facts

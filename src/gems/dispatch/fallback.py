@@ -11,11 +11,10 @@ from .registry import Operator
 _SCALARS = NUMBERS | {complex}
 
 
-def stock_fallback(operator: Operator, dispatch_key: str) -> Callable[..., Any]:
-    """Must be made before gems' own kernel is registered."""
-    if not torch_internals.runs_on(operator.overload, dispatch_key):
+def stock_fallback(operator: Operator, dispatch_key: str, stock: Any) -> Callable[..., Any]:
+    """`stock` is the kernel that was in force before gems' own was registered; None if there was none."""
+    if stock is None:
         return partial(_refuse, operator.name, dispatch_key)
-    stock = torch_internals.kernel_of(operator.overload, dispatch_key)
     # No key lies below a device's. Having torch pass the set would add a tenth to the time of every call.
     keyset = torch_internals.key_set(dispatch_key)
     keywords, tensors = operator.keywords, operator.tensor_positions

@@ -1,11 +1,11 @@
 """What the user chose with `enable`'s `force` and `random`, and what that leaves to torch."""
 
-import os
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 
+from ..environment import is_switched_on
 from ..interop.torch_internals import Overload, arguments_of, type_of
 from ..meta.declining import require
 from .registry import Operator
@@ -25,7 +25,7 @@ class Policy(NamedTuple):
     def of(cls, force: bool, random: Random | None) -> "Policy":
         if random is not None and random not in RANDOM_CHOICES:
             raise ValueError(f'random must be "torch" or "fast", not {random!r}')
-        is_forced = bool(force) or _is_forced_by_environment()
+        is_forced = bool(force) or is_switched_on("GEMS_FORCE")
         return cls(is_forced, is_forced if random is None else random == "fast")
 
     def allows(self, operator: Operator) -> bool:
@@ -58,10 +58,3 @@ def dropout_position(overload: Overload) -> int | None:
     """Attention's overloads, in both passes, depend on random numbers only if this argument is not 0."""
     names = [argument.name for argument in arguments_of(overload) if not argument.kwarg_only]
     return names.index("dropout_p") if "dropout_p" in names else None
-
-
-def _is_forced_by_environment() -> bool:
-    value = os.environ.get("GEMS_FORCE", "").strip().lower()
-    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise ValueError(f"GEMS_FORCE is {value!r}; it must be 1 or 0")
-    return value in ("1", "true", "yes", "on")

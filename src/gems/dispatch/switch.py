@@ -1,11 +1,10 @@
 """Turns gems' kernels on and off."""
 
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from triton import knobs
@@ -19,31 +18,31 @@ from ..interop.torch_internals import Overload
 from ..runtime.locks import fork_safe_lock
 from ..warning import KernelWarning
 from .catalogue import Names, operators_of, select
-from .entry import make_entry, set_fallback
-from .fallback import stock_fallback
-from .planning import Planning
+from .native.availability import why_not_native
 from .policy import Policy, Random
 from .redirecting import Route, register_routes, routes_to
+from .registration import Registration, Shield, Undo, new_library, retired, shields_for
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
-
-
-class _Registration(NamedTuple):
-    backend: Backend
-    name: str
-    policy: Policy
 
 
 class _Redirection(NamedTuple):
     overload: Overload
     routes: frozenset[Route]
 
+    def register(self) -> Undo:
+        with new_library() as library:
+            register_routes(library, self.overload, self.routes)
+
+        def undo() -> None:
+            retired.append(torch_internals.composite_kernel_of(self.overload))
+            torch_internals.unregister(library)
+
+        return undo
+
 
 _lock = fork_safe_lock()
-_registered: dict[_Registration, torch.library.Library] = {}
-_redirected: dict[_Redirection, torch.library.Library] = {}
-_entries: dict[_Registration, Callable[..., Any]] = {}  # Kept, with their plans, for a later `enable`.
-_retired: deque[object] = deque(maxlen=20_000)
+_in_force: dict[Registration | _Redirection | Shield, Undo] = {}
 
 
 def enable(
@@ -66,14 +65,14 @@ def enable(
     if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
         warnings.warn("gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, 2)
         only = ()
-    _switch_to(
-        {
-            _Registration(backend, name, policy)
-            for backend, names in selection(only, unused, devices).items()
-            for name in names
-            if _is_ever_served(backend, name, policy)
-        }
-    )
+    wanted = set()
+    for backend, names in selection(only, unused, devices).items():
+        served = [name for name in names if _is_ever_served(backend, name, policy)]
+        is_native = bool(served) and why_not_native(backend) is None
+        if not is_native:
+            served = [name for name in served if not _has_python_override(backend, name)]
+        wanted |= {Registration(backend, name, policy, is_native) for name in served}
+    _switch_to(wanted)
 
 
 def disable() -> None:
@@ -91,7 +90,7 @@ def use_gems(
     random: Random | None = None,
 ) -> Iterator[None]:
     """`enable` for the length of a block, after which what was registered before is back."""
-    before = set(_registered)
+    before = _registrations()
     try:
         enable(only, unused, force=force, devices=devices, random=random)
         yield
@@ -101,8 +100,7 @@ def use_gems(
 
 def registered_ops() -> list[str]:
     """The overloads that are registered now, such as "add.Tensor"."""
-    with _lock:
-        return sorted({registration.name for registration in _registered})
+    return sorted({registration.name for registration in _registrations()})
 
 
 def selection(only: Names, unused: Names, devices: Devices) -> dict[Backend, set[str]]:
@@ -124,63 +122,31 @@ def _is_ever_served(backend: Backend, name: str, policy: Policy) -> bool:
     )
 
 
-def _switch_to(wanted: set[_Registration]) -> None:
+def _has_python_override(backend: Backend, name: str) -> bool:
+    """torch keeps one Python function for each overload and key, so gems' would replace its own for good."""
+    return torch_internals.has_native_dsl_override(operators_of(backend)[name].overload, backend.dispatch_key)
+
+
+def _registrations() -> set[Registration]:
+    with _lock:
+        return {each for each in _in_force if isinstance(each, Registration)}
+
+
+def _switch_to(registrations: set[Registration]) -> None:
     with _lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Warning only once for all operators")
-        for registration in _registered.keys() - wanted:
-            _retire(registration)
-        for registration in wanted - _registered.keys():
-            _register(registration)
-        redirections = _redirections_of(wanted)
-        for redirection in _redirected.keys() - redirections:
-            _retired.append(torch_internals.composite_kernel_of(redirection.overload))
-            torch_internals.unregister(_redirected.pop(redirection))
-        for redirection in redirections - _redirected.keys():
-            with _new_library() as library:
-                register_routes(library, *redirection)
-                _redirected[redirection] = library
+        wanted: list[Registration | _Redirection | Shield]
+        wanted = [*shields_for(registrations), *registrations, *_redirections_of(registrations)]
+        for each in _in_force.keys() - wanted:
+            _in_force.pop(each)()
+        for each in wanted:
+            if each not in _in_force:
+                _in_force[each] = each.register()
 
 
-def _redirections_of(registrations: set[_Registration]) -> set[_Redirection]:
+def _redirections_of(registrations: set[Registration]) -> set[_Redirection]:
     routes: dict[Overload, set[Route]] = {}
-    for backend, name, policy in registrations:
+    for backend, name, policy, _ in registrations:
         for route in routes_to(name, backend.device_type, policy):
             routes.setdefault(route.redirect.overload, set()).add(route)
     return {_Redirection(overload, frozenset(its_routes)) for overload, its_routes in routes.items()}
-
-
-@contextmanager
-def _new_library() -> Iterator[torch.library.Library]:
-    library = torch.library.Library("aten", "IMPL")
-    try:
-        yield library
-    except BaseException:  # Such as Ctrl-C: `disable` would not know of this kernel.
-        torch_internals.unregister(library)
-        raise
-
-
-def _register(registration: _Registration) -> None:
-    backend, name, _ = registration
-    overload, entry = operators_of(backend)[name].overload, _entry(registration)
-    with _new_library() as library:
-        library.impl(overload, entry, backend.dispatch_key, allow_override=True)
-        _registered[registration] = library
-
-
-def _retire(registration: _Registration) -> None:
-    """Another thread may be in the kernel, waiting for the GIL, and torch would free it under that thread."""
-    backend, name, _ = registration
-    _retired.append(torch_internals.kernel_of(operators_of(backend)[name].overload, backend.dispatch_key))
-    torch_internals.unregister(_registered.pop(registration))
-
-
-def _entry(registration: _Registration) -> Callable[..., Any]:
-    backend, name, policy = registration
-    operator = operators_of(backend)[name]
-    fall_back = stock_fallback(operator, backend.dispatch_key)
-    if registration in _entries:  # Another package may have added or removed a kernel meanwhile.
-        set_fallback(_entries[registration], fall_back)
-    else:
-        rules = [] if policy.is_forced else rules_for(backend, name, operator.family)
-        _entries[registration] = make_entry(Planning(policy.restricted(operator), backend, rules), fall_back)
-    return _entries[registration]

@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..backends.selection import present_backends
+from ..backends.backend import Backend
+from ..backends.selection import backend_for, present_backends
 from ..dispatch.arguments import PLAIN_TENSORS
 from ..dispatch.entry import make_entry
 from ..dispatch.planning import Planning
@@ -15,7 +16,9 @@ from ..interop.torch_internals import Overload, arguments_of, type_of
 from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.dtypes import ALL, FLOATS, name_of
+from ..runtime.locks import fork_safe_lock
 
+_lock = fork_safe_lock()
 _library = torch.library.Library("gems", "FRAGMENT")
 _entries: dict[Overload, dict[str, Callable[..., Any]]] = {}  # By device type.
 
@@ -37,10 +40,25 @@ def custom_op(
         def refuse(reason: str, *values: Any) -> NoReturn:
             raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")
 
+        entries = _entries[overload] = {}
+
+        def register(backend: Backend) -> None:
+            with _lock:
+                if backend.device_type not in entries:
+                    entry = make_entry(Planning(operator, backend), refuse)
+                    _library.impl(overload, entry, backend.dispatch_key)
+                    entries[backend.device_type] = entry
+
+        def first_call_on_a_device(*values: Any, **named: Any) -> Any:
+            """Looking for a GPU starts its driver, so with the CPU selected it waits until now."""
+            if (device := values[0].device).type in entries:
+                refuse("takes only dense tensors on one device")
+            register(backend_for(device))
+            return entries[device.type](*values, **named)
+
         for backend in present_backends().values():
-            entry = make_entry(Planning(operator, backend), refuse)
-            _entries.setdefault(overload, {})[backend.device_type] = entry
-            _library.impl(overload, entry, backend.dispatch_key)
+            register(backend)
+        _library.impl(overload, first_call_on_a_device, "CompositeExplicitAutograd")
         torch.library.register_fake(overload, fake, lib=_library)
         return overload
 

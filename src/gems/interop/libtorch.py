@@ -271,7 +271,9 @@ FP32_CUDA, FP32_CONV, FP32_MATMUL = 1, 1, 3
 SETTINGS: dict[Any, NativeSetting] = {
     torch.get_default_dtype: NativeSetting("_ZN3c1031get_default_dtype_as_scalartypeEv"),
     torch.get_num_threads: NativeSetting("_ZN2at15get_num_threadsEv", bits=32),
-    torch.are_deterministic_algorithms_enabled: NativeSetting("_ZNK2at7Context23deterministicAlgorithmsEv", True),
+    torch.are_deterministic_algorithms_enabled: NativeSetting(
+        "_ZNK2at7Context23deterministicAlgorithmsEv", True
+    ),
     torch_internals.is_mkldnn_enabled: NativeSetting("_ZNK2at7Context17userEnabledMkldnnEv", True),
     torch_internals.is_nnpack_enabled: NativeSetting("_ZNK2at7Context17userEnabledNNPACKEv", True),
     torch_internals.is_cudnn_enabled: NativeSetting("_ZNK2at7Context16userEnabledCuDNNEv", True),

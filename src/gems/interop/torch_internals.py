@@ -1,8 +1,10 @@
 """Every use of torch's private interfaces."""
 
+import operator
 import os
+import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from types import CodeType
 from typing import Any
 
@@ -44,6 +46,21 @@ def arguments_of(overload: Overload) -> list[Argument]:
 
 def schema_of(overload: Overload) -> str:
     return str(overload._schema)
+
+
+def result_types(overload: Overload) -> list[str]:
+    return [type_of(each) for each in overload._schema.returns]
+
+
+def handle_of(overload: Overload) -> Any:
+    """Its `OperatorHandle`."""
+    return overload._handle
+
+
+def has_native_dsl_override(overload: Overload, key: str) -> bool:
+    """Whether `torch._native` has put a Python kernel of its own in front of the stock one."""
+    overrides = getattr(sys.modules.get("torch._native.registry"), "_aten_override_libs", {})
+    return (overload.name().removeprefix("aten::"), key) in overrides
 
 
 def is_mutating(overload: Overload) -> bool:
@@ -156,6 +173,46 @@ def receives_lazy_tensors(overload: Overload) -> bool:
 
 def is_lazy(tensor: torch.Tensor) -> bool:
     return tensor.is_neg() or tensor._is_zerotensor()
+
+
+def why_not_plain(raw_key_set: int, device_type: str) -> str | None:
+    """Why a tensor with these dispatch keys is more than its memory, sizes and strides; None if it is not."""
+    if not raw_key_set & ~_plain_keys(device_type):
+        return None
+    keys = _C.DispatchKeySet.from_raw_repr(raw_key_set)
+    if keys.has(DispatchKey.Python):
+        return "tensor subclass"
+    if keys.has(DispatchKey.Negative) or keys.has(DispatchKey.ZeroTensor):
+        return "negative view or zero tensor"
+    if HAS_NAMED_TENSORS and keys.has(_C.DispatchKey.Named):
+        return "named tensor"
+    return "tensors on several devices" if device_type == "meta" else "layout"
+
+
+@cache
+def _plain_keys(device_type: str) -> int:
+    """The conjugate bit means nothing to the real dtypes that gems takes."""
+    device = dispatch_key_for(device_type)
+    names = (device, f"Autograd{device}", f"Autocast{device}", "ADInplaceOrView", "Conjugate")
+    return reduce(operator.or_, (key_set(name).raw_repr() for name in names if hasattr(DispatchKey, name)))
+
+
+def impl_address(tensor: torch.Tensor) -> int:
+    """Of its `TensorImpl`."""
+    return tensor._cdata
+
+
+def use_count(tensor: torch.Tensor) -> int:
+    return tensor._use_count()  # type: ignore[attr-defined]
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def lazy_clone(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that shares its memory with the original until one of them is written."""
+    return torch._lazy_clone(tensor)
 
 
 def storage_id(tensor: torch.Tensor) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from .declining import require
+from .symbolic import maximum, minimum
 
 Shape = tuple[int, ...]
 
@@ -17,7 +18,9 @@ def next_power_of_2(size: int) -> int:
 
 def fit(size: int, smallest: int, largest: int) -> int:
     """A block size that covers `size` if it can."""
-    return max(smallest, largest if size >= largest else min(next_power_of_2(size), largest))
+    # Clamped first, so that a symbolic size gets no guard for a power of two that makes no difference.
+    clamped = minimum(maximum(size, next_power_of_2(smallest + 1) // 2), largest)
+    return max(smallest, min(next_power_of_2(clamped), largest))
 
 
 def wrap_dim(dim: int, rank: int) -> int:

@@ -67,19 +67,14 @@ class Trace:
         self.instructions: list[Instruction] = []
         self._registers: dict[Instruction, int] = {}
         self._results: dict[int, SymInt] = {}
-        self._inputs: dict[int, Any] = {}  # By value.
 
     def input(self, number: int, value: int) -> Any:
-        """Sizes below 2 are specialised at once, and inputs that are equal now are taken to stay so.
-
-        Planners ask about both all the time, and this answers them without a guard each.
-        """
+        """Values below 2 are specialised at once: planners treat each of them apart anyway."""
         register = self._add(Instruction(Op.INPUT, number))
-        if value in self._inputs or not 2 <= value <= LARGEST:
-            known = self._inputs.get(value, value)
-            self._add(Instruction(Op.EQUAL, register, self.register_of(known)))
-            return known
-        size = self._results[register] = self._inputs[value] = SymInt(self, register, value, _ANY)
+        if not 2 <= value <= LARGEST:
+            self._add(Instruction(Op.EQUAL, register, self.register_of(value)))
+            return value
+        size = self._results[register] = SymInt(self, register, value, _ANY)
         size.restrict(least=2)
         return size
 
@@ -337,6 +332,11 @@ def minimum(first: int, *others: int) -> int:
 def maximum(first: int, *others: int) -> int:
     """`max` without a branch, and so without a guard."""
     return _extreme(Op.MAXIMUM, (first, *others))
+
+
+def is_at_least(size: int, least: int) -> int:
+    """`size >= least` as 1 or 0, without a branch."""
+    return minimum(maximum(size - least + 1, 0), 1)
 
 
 def _extreme(op: Op, sizes: tuple[int, ...]) -> int:

@@ -11,6 +11,7 @@ import gems
 
 from ..backends import tuned
 from ..backends.selection import selected_backend
+from ..dispatch.native.availability import why_not_native
 from ..userfiles import UserError
 
 FORMAT, VERSION = "gems-info", 1
@@ -42,6 +43,7 @@ def describe() -> dict[str, str]:
     if backend.is_cpu:
         found |= _cpu_compiler()
     return found | {
+        "entry": f"Python, because {reason}" if (reason := why_not_native(backend)) else "native",
         "threads": str(torch.get_num_threads()),
         "tuning table": str(tuned.path()),
         "gems": gems.__version__,

@@ -1,10 +1,12 @@
 """Launches kernels through gems' own CPU compiler: one native call each."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 from ...compiler.loading import Kernel
 from ...interop.triton_backend.direct import compile_kernel
+from ...meta.symbolic import is_at_least
 from ...runtime import threads
 from ..launching import Executable, KernelCall, PackedCall, PythonCall, Value
 
@@ -26,9 +28,12 @@ class NativeLauncher:
         kernel = self.kernels[key]
         if kernel.is_checked:
             return PythonCall(partial(kernel.launch_checked, call.grid), call.values)
+        has_work = is_at_least(math.prod(call.grid), kernel.fewest_programs_for_threads)
         return PackedCall(
             threads.launch_address(),
-            kernel.header_words(call.grid, alone=call.elements < _FEWEST_ELEMENTS_FOR_THREADS),
+            kernel.header_words(
+                call.grid, has_work * is_at_least(call.elements, _FEWEST_ELEMENTS_FOR_THREADS)
+            ),
             # The kernel takes every float as a double.
             [each._replace(type="fp64") if each.type == "fp32" else each for each in call.values],
             partial(kernel.fail, grid=call.grid),

@@ -62,11 +62,14 @@ class Request(Struct):
     """What native code asks of Python."""
 
     need: int
-    entry: Entry
-    call: Call
+    call: Call  # For an error.
+    entry: Entry  # For a plan, with the call's two signatures.
     exact: Key
     general: Key
-    declined: int  # Python's answer, if no plan can be made just now: the call's outcome.
+    instance: (
+        Instance  # The request. If it is null, no plan can be made just now, for the next field's reason.
+    )
+    declined: int
 
 
 class Dispatch(Struct):
@@ -109,7 +112,9 @@ def _enter(entry: Entry, operator: OperatorHandle, key_set: int, stack: Stack) -
     if verdict == runner.NEEDS_PYTHON:
         _call(entry.python, entry.python_operator, key_set, stack)
     elif verdict == runner.LAUNCH_FAILED:
-        _ask_python(Need.ERROR, entry, call, Key(0), Key(0))
+        request = on_stack(Request, 1)[0]
+        request.need, request.call = Need.ERROR, call
+        _ask_python(request)
     elif verdict != runner.SERVED:
         _count(verdict)
         _call(entry.previous, operator, key_set, stack)
@@ -123,16 +128,15 @@ def _serve(entry: Entry, thread: Thread, call: Call) -> int:
     instance = tables.find_cached(thread, key)
     if not instance:
         general = on_stack(Key, 1)[0]
-        instance = _instantiate(entry, thread, call, key, general)
+        _write_signature(general, Pointer[int](key.words.address + key.length * WORD), entry, call, True)
+        instance = tables.instantiate(key, general)
         if not instance:
-            declined = _ask_python(Need.PLAN, entry, call, key, general)
-            if declined:
-                return declined
-            # The planner may have called other ops, whose signatures have overwritten this one.
-            _write_signature(key, thread.signature, entry, call, False)
-            instance = _instantiate(entry, thread, call, key, general)
+            request = on_stack(Request, 1)[0]
+            request.need, request.entry, request.exact, request.general = Need.PLAN, entry, key, general
+            _ask_python(request)
+            instance = request.instance
             if not instance:
-                return entry.unplanned
+                return request.declined
         tables.add_to_cache(thread, instance)
     step = runner.first_step(tables.frame_of(instance))
     return Guard(step.address).declined if step.kind == Kind.DECLINE else _run(instance, call)
@@ -163,11 +167,6 @@ def _write_signature(key: Key, words: Pointer[int], entry: Entry, call: Call, is
     return True
 
 
-def _instantiate(entry: Entry, thread: Thread, call: Call, exact: Key, general: Key) -> Instance:
-    _write_signature(general, Pointer[int](thread.signature.address + exact.length * WORD), entry, call, True)
-    return tables.instantiate(exact, general)
-
-
 def _count(outcome: int) -> None:
     if static(Dispatch).is_recording[0]:
         atomic_add(Pointer[int](outcome)[0], 1)
@@ -187,16 +186,13 @@ def _call_shielded(
         thread.is_shielded = False
 
 
-def _ask_python(need: int, entry: Entry, call: Call, exact: Key, general: Key) -> int:
-    request, stack, argument = on_stack(Request, 1)[0], on_stack(Stack, 1)[0], on_stack(IValue, 1)[0]
-    request.need, request.entry, request.call = need, entry, call
-    request.exact, request.general, request.declined = exact, general, 0
+def _ask_python(request: Request) -> None:
+    stack, argument = on_stack(Stack, 1)[0], on_stack(IValue, 1)[0]
     argument.payload, argument.tag = request.address, Tag.INT
     # The op pops its argument and pushes nothing, so torch never frees or grows this vector.
     stack.begin, stack.end = argument.address, argument.address + sizeof(IValue)
     stack.end_of_capacity = stack.end
     _call(static(Dispatch).callback, static(Dispatch).callback_operator, 0, stack)
-    return request.declined
 
 
 def register(library: int, name: int, function: int, functor: int) -> None:

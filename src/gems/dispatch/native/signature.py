@@ -24,7 +24,7 @@ import torch
 from ...interop import libtorch, torch_internals
 from ...interop.libtorch import ConstantString, IValue, ListImpl, Tag, TensorImpl
 from ...meta.symbolic import Trace
-from ...runtime.native import Pointer, Struct, sizeof
+from ...runtime.native import Pointer, Struct, sizeof, static
 from ..arguments import Dynamic, TensorInfo, Unsupported
 from ..registry import Operator
 
@@ -56,9 +56,11 @@ class Writer(Struct):
 
 def write_value(out: Writer, value: IValue, parameter: Parameter) -> None:
     tag, payload = value.tag, value.payload
-    if tag == Tag.TENSOR:
+    if tag == Tag.TENSOR and payload == static(libtorch.Constants).undefined_tensor:
+        _put(out, Tag.NONE)
+    elif tag == Tag.TENSOR:
         _write_tensor(out, TensorImpl(payload))
-    elif tag == Tag.INT or tag == Tag.DOUBLE or tag == Tag.BOOL:  # noqa: SIM109
+    elif tag == Tag.INT or tag == Tag.DOUBLE or tag == Tag.BOOL:
         bits = payload & 0xFF if tag == Tag.BOOL else payload
         is_default = tag == parameter.default_tag and bits == parameter.default_payload
         if parameter.mode == Mode.DYNAMIC and not is_default:
@@ -92,12 +94,17 @@ def _write_tensor(out: Writer, tensor: TensorImpl) -> None:
     out.length = start + 2 + 2 * rank
     if out.length > MOST_WORDS:
         return
-    head = Tag.TENSOR | tensor.dtype << _PAYLOAD | rank << _RANK
-    if tensor.key_set:  # An undefined tensor has no keys, and no device.
-        head |= tensor.device << _DEVICE | (tensor.flags & libtorch.WRAPPED_NUMBER_FLAG != 0) << _IS_NUMBER
-        if out.has_alignment and libtorch.data_of(tensor) & 15:
-            head |= 1 << _IS_MISALIGNED
-    words, sizes, strides, mask = out.words, libtorch.sizes_of(tensor), libtorch.strides_of(tensor), out.size_mask
+    head = Tag.TENSOR | tensor.dtype << _PAYLOAD | tensor.device << _DEVICE | rank << _RANK
+    if tensor.flags & libtorch.WRAPPED_NUMBER_FLAG:
+        head |= 1 << _IS_NUMBER
+    if out.has_alignment and libtorch.data_of(tensor) & 15:
+        head |= 1 << _IS_MISALIGNED
+    words, sizes, strides, mask = (
+        out.words,
+        libtorch.sizes_of(tensor),
+        libtorch.strides_of(tensor),
+        out.size_mask,
+    )
     words[start], words[start + 1] = head, tensor.key_set
     for dim in range(rank):
         words[start + 2 + dim], words[start + 2 + rank + dim] = sizes[dim] & mask, strides[dim] & mask
@@ -117,7 +124,11 @@ def default_of(operator: Operator, argument: torch_internals.Argument) -> tuple[
     default = operator.defaults.get(argument.name)
     if type(default) is float:
         return Tag.DOUBLE, struct.unpack("q", struct.pack("d", default))[0]
-    return ({bool: Tag.BOOL, int: Tag.INT}[type(default)], default) if isinstance(default, int) else (Tag.NONE, 0)
+    return (
+        ({bool: Tag.BOOL, int: Tag.INT}[type(default)], default)
+        if isinstance(default, int)
+        else (Tag.NONE, 0)
+    )
 
 
 def read(operator: Operator, words: Sequence[int], start: int, trace: Trace | None = None) -> list[Any]:
@@ -169,9 +180,10 @@ class _Reader:
     def tensor(self, head: int, mode: Mode) -> Any:
         key_set, rank = self.word(), head >> _RANK
         shape, strides = ([self.size() for _ in range(rank)] for _ in range(2))
-        if not key_set:
-            return None
-        dtype, device = members_of(torch.dtype).get(head >> _PAYLOAD & 0xFFFF), _device(head >> _DEVICE & 0xFFFF)
+        dtype, device = (
+            members_of(torch.dtype)[head >> _PAYLOAD & 0xFFFF],
+            _device(head >> _DEVICE & 0xFFFF),
+        )
         if reason := torch_internals.why_not_plain(key_set, device.type):
             return Unsupported(reason)
         if not head >> _IS_NUMBER & 1:
@@ -186,7 +198,7 @@ _NUMBER_TYPES = {torch.bool: bool, torch.int64: int, torch.float64: float}
 
 
 @cache
-def members_of(enum_type: type) -> dict[int, Any]:
+def members_of(enum_type: Any) -> dict[int, Any]:
     members = (each for each in list(vars(torch).values()) if type(each) is enum_type)
     return {libtorch.enum_value(member): member for member in members}
 

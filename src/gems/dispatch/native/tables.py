@@ -105,12 +105,17 @@ def _is_key(key: Key, hash_: int, words: Pointer[int], length: int) -> bool:
 # The shared table.
 
 
-def add_template(template: Template) -> None:
+def add_template(template: Template, signature: Pointer[int]) -> Instance:
+    """Returns its instance for the call that it was made for, since another thread may drop it at once."""
+    key = on_stack(Key, 1)[0]
+    key.words, key.length, key.hash = signature, template.key_length, hash_of(signature, template.key_length)
+    instance = _from_template(template, key)
     template.hash = hash_of(template.words, template.key_length)
     buckets, bucket = static(Shared).buckets, _high_bits(template.hash, _BUCKET_BITS)
     lock()
     template.following, buckets[bucket] = Template(buckets[bucket]), template.address
     unlock()
+    return instance
 
 
 def remove_template(template: Template) -> None:
@@ -149,7 +154,9 @@ def _from_template(template: Template, key: Key) -> Instance:
     frame = address_of(template.words[template.key_length])
     program = Pointer[Instruction](frame + template.frame_length * WORD)
     registers = on_stack(int, template.program_length)
-    if not evaluate(program, template.program_length, key.words, registers) or not settings_hold(Frame(frame)):
+    if not evaluate(program, template.program_length, key.words, registers) or not settings_hold(
+        Frame(frame)
+    ):
         return Instance(0)
     size = sizeof(Instance) + (key.length + template.frame_length) * WORD
     instance = Instance(libc.malloc(size))

@@ -10,6 +10,7 @@ from ...interop import torch_internals
 from ...meta.array import Array
 from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import cdiv, fit
+from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty, guard_setting, on_cpu
 from ...plan.launch import launch, tiles
 from ...plan.number import Scalar, number
@@ -67,7 +68,7 @@ def _multiply(
     programs, min_depth = config.pop("programs"), config.pop("min_depth")
     bands = config.pop("BANDS", 1)
     tile_count = batch * cdiv(m, config.get("BLOCK_M", 1)) * cdiv(cdiv(n, bands), config["BLOCK_N"])
-    parts = max(1, min(programs // tile_count, k // min_depth))
+    parts = maximum(1, minimum(programs // tile_count, k // min_depth))
     part_k = cdiv(cdiv(k, parts), config["BLOCK_K"]) * config["BLOCK_K"]
     parts = cdiv(k, part_k) if k else 1
     factors = [None if factor == 1 else number(factor).to(total) for factor in (alpha, beta)]

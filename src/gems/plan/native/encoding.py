@@ -3,17 +3,14 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NoReturn
 
 import torch
 
-from ...backends.cpu.memory import ALWAYS_FRESH
 from ...backends.launching import PackedCall, Value
 from ...interop import libtorch
 from ...interop.libtorch import Tag
 from ...meta.array import ArgumentRef, Array, Buffer
-from ...meta.symbolic import SymInt, specialised
 from ...runtime import native
 from ...runtime.native import WORD, pack
 from .. import steps, values
@@ -29,7 +26,6 @@ Outcomes = Callable[[str | None], int]  # Gives the outcome for a reason to decl
 launch_failures: dict[int, Callable[[int], NoReturn]] = {}
 
 _READABLE_DTYPES = {getattr(torch, member.name.lower()) for member in libtorch.DType}
-_resolve = cache(native.resolve)
 
 
 class NotNative(Exception):
@@ -54,28 +50,27 @@ def encode_python_call(settings: Sequence[steps.Setting]) -> Words:
 
 def _framed(settings: Sequence[steps.Setting], served: int, slot_count: int, step_words: Words) -> Words:
     checks = [word for setting in settings for word in _setting_check(setting)]
-    header = pack(frame.Frame, served=served, slot_count=slot_count, setting_count=len(settings), settings=checks)
+    header = pack(
+        frame.Frame, served=served, slot_count=slot_count, setting_count=len(settings), settings=checks
+    )
     return header + step_words
 
 
 def _setting_check(setting: steps.Setting) -> Words:
     try:
         reader = libtorch.SETTINGS[setting.read]
-        function, arguments = _resolve(reader.symbol), reader.arguments
+        function, arguments = native.resolve(reader.symbol), reader.arguments
     except LookupError:
         raise NotNative from None
-    context = _function(libtorch.global_context)() if reader.of_context else 0
+    context = native.from_python(libtorch.global_context)() if reader.of_context else 0
     mask = (1 << reader.bits) - 1
-    expected = _function(read_setting, function)(context, *arguments) & mask
+    expected = native.from_python(read_setting, function)(context, *arguments) & mask
     if setting.read() != setting.value:  # Another thread has just changed it.
         raise NotNative
     return pack(
         frame.SettingCheck, function=function, context=context, first=arguments[0], second=arguments[1],
         mask=mask, expected=expected,
     )  # fmt: skip
-
-
-_function = cache(native.from_python)
 
 
 class _Encoder:
@@ -89,8 +84,8 @@ class _Encoder:
             array.buffer: array.dtype for array in _as_tuple(plan.result) if isinstance(array, Array)
         }
 
-    def add(self, kind: Kind, layout: type, **fields: Any) -> None:
-        words = pack(layout, kind=kind, size=0, **fields)
+    def add(self, kind: Kind, step: type, /, **fields: Any) -> None:
+        words = pack(step, kind=kind, size=0, **fields)
         words[1] = len(words) * WORD
         self.words += words
 
@@ -162,9 +157,17 @@ class _Encoder:
                 spans: Words = []
                 for buffer in guard.buffers:
                     slot, size = self.addresses[buffer][0], layouts[buffer].span_bytes
-                    spans += pack(frame.Span, start=0, slot=slot, bytes=size, is_written=buffer in guard.written)
+                    spans += pack(
+                        frame.Span, start=0, slot=slot, bytes=size, is_written=buffer in guard.written
+                    )
                 count = len(guard.buffers)
-                self.add(Kind.CHECK_ALL_DISJOINT, frame.CheckAllDisjoint, declined=declined, count=count, spans=spans)
+                self.add(
+                    Kind.CHECK_ALL_DISJOINT,
+                    frame.CheckAllDisjoint,
+                    declined=declined,
+                    count=count,
+                    spans=spans,
+                )
             case _:
                 raise NotNative
 
@@ -185,13 +188,12 @@ class _Encoder:
         match step:
             case steps.Allocate(buffer):
                 whole, device_type = self.plan.layouts[buffer], self.plan.device.type
-                is_huge = device_type == "cpu" and whole.span_bytes >= ALWAYS_FRESH
                 self.add(
                     Kind.ALLOCATE, frame.Allocate, slot=self._own_slot(buffer),
-                    function=_resolve(libtorch.EMPTY_STRIDED[device_type]),
+                    function=native.resolve(libtorch.EMPTY_STRIDED[device_type]),
                     # Kernels see only addresses, so a result that is a bitcast gets its dtype at once.
                     dtype=libtorch.enum_value(self.result_dtypes.get(buffer, whole.dtype)),
-                    bytes_in_huge_pages=whole.span_bytes if is_huge else 0, **_layout(whole),
+                    host_bytes=whole.span_bytes if device_type == "cpu" else 0, **_layout(whole),
                 )  # fmt: skip
             case steps.Alias(buffer, target):
                 self.addresses[buffer] = self._address(target)
@@ -220,7 +222,9 @@ class _Encoder:
                 patches.append(pack(frame.Patch, word=len(block), slot=place[0], offset=place[1]))
                 block.append(0)
             else:
-                block.append(_bits(_FORMATS[value.type], value.source) if value.type in _FORMATS else value.source)
+                block.append(
+                    _bits(_FORMATS[value.type], value.source) if value.type in _FORMATS else value.source
+                )
         self.add(
             Kind.LAUNCH, frame.Launch, declined=self.outcome_of("invalid value") if call.can_assert else 0,
             function=call.function, patch_count=len(patches), patches=[*sum(patches, []), *block],  # noqa: RUF017
@@ -231,7 +235,8 @@ class _Encoder:
         source, is_float = value.source, value.type in _FORMATS
         if isinstance(source, Array):
             return self._address(source)
-        if not (isinstance(source, values.Deferred) or (is_float and type(source) is SymInt)):
+        # An integer for a float may be a symbolic size, so each run converts it.
+        if not (isinstance(source, values.Deferred) or (is_float and isinstance(source, int))):
             return None
         slot = self._float(source) if is_float else self._number(source)
         return self._converted(slot, Conversion.FLOAT_TO_FLOAT32) if value.type == "fp32" else slot, 0
@@ -243,13 +248,15 @@ class _Encoder:
 
     def _number(self, number: Any) -> int:
         """The slot that holds it: as an integer, or as a double if that is its kind."""
-        if id(number) in self.numbers:
-            return self.numbers[id(number)]
+        if isinstance(number, values.Deferred) and number in self.numbers:
+            return self.numbers[number]
         match number:
             case values.Converted(source, kind):
                 is_float = _kind_of(source) is float
                 to_bool = Conversion.FLOAT_TO_BOOL if is_float else Conversion.INT_TO_BOOL
-                slot = self._converted(self._number(source), to_bool if kind is bool else Conversion.FLOAT_TO_INT)
+                slot = self._converted(
+                    self._number(source), to_bool if kind is bool else Conversion.FLOAT_TO_INT
+                )
             case values.Argument(reference):
                 slot = self._read_number(reference)
             case values.Item(array) if self._can_read(array):
@@ -258,7 +265,8 @@ class _Encoder:
                 raise NotNative
             case _:
                 self.add(Kind.SET_NUMBER, frame.SetNumber, slot=(slot := self._new_slot()), value=number)
-        self.numbers[id(number)] = slot
+                return slot
+        self.numbers[number] = slot
         return slot
 
     def _can_read(self, array: Array) -> bool:
@@ -292,7 +300,7 @@ class _Encoder:
                 if (whole.shape, whole.strides, 0) != (result.shape, result.strides, result.offset):
                     self.add(Kind.VIEW, frame.View, slot=value, offset=result.offset, **_layout(result))
             case None if result_type == "Tensor":
-                value = _resolve(libtorch.UNDEFINED_TENSOR)
+                value = native.resolve(libtorch.UNDEFINED_TENSOR)
             case bool() | int() if result_type in ("bool", "int", "SymInt"):
                 tag, value = Tag.BOOL if result_type == "bool" else Tag.INT, result
             case _:
@@ -304,7 +312,7 @@ _FORMATS = {"fp32": "f4x", "fp64": "d"}
 
 
 def _bits(layout: str, number: float) -> int:
-    return struct.unpack("=q", struct.pack(f"={layout}", specialised(number)))[0]
+    return struct.unpack("=q", struct.pack(f"={layout}", number))[0]
 
 
 def _kind_of(number: Any) -> type:
@@ -317,7 +325,11 @@ def _argument(origin: Any, declined: int = 0) -> dict[str, int]:
     """The fields of an `ArgumentStep`."""
     if not isinstance(origin, ArgumentRef):  # A table, which Python keeps alive for its plan.
         raise NotNative
-    return {"declined": declined, "position": origin.position, "item": NO_ITEM if origin.item is None else origin.item}
+    return {
+        "declined": declined,
+        "position": origin.position,
+        "item": NO_ITEM if origin.item is None else origin.item,
+    }
 
 
 def _layout(array: Array) -> dict[str, Any]:

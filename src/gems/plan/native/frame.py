@@ -144,7 +144,7 @@ class Allocate(Step):
     slot: int
     function: int  # The device's `empty_strided`.
     dtype: int
-    bytes_in_huge_pages: int  # The tensor's size if it should have them, and otherwise 0.
+    host_bytes: int  # Its size, or 0 on a GPU.
     rank: int
     layout: Trailing[int]  # The sizes, then the strides.
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ...backends.cpu.memory import advise_huge_pages
+from ...backends.cpu.memory import ALWAYS_FRESH, advise_huge_pages
 from ...interop import libtorch
 from ...interop.libtorch import DType, IValue, ListImpl, OptionalWord, Stack, Tag, TensorImpl
 from ...runtime import libc
@@ -148,7 +148,7 @@ def _read_number(step: steps.ReadNumber, call: Call) -> int:
 
 
 def _element(address: int, dtype: int) -> int:
-    if dtype == DType.FLOAT64 or dtype == DType.INT64:  # noqa: SIM109
+    if dtype == DType.FLOAT64 or dtype == DType.INT64:
         return Pointer[int](address)[0]
     if dtype == DType.FLOAT32:
         return float_bits(Pointer[f32](address)[0])
@@ -243,8 +243,8 @@ def _allocate(step: steps.Allocate, call: Call) -> None:
         tensor.address, sizes, step.rank, sizes + step.rank * WORD, step.rank, step.dtype, 0
     )
     call.tensors[step.slot], call.values[step.slot] = tensor[0], TensorImpl(tensor[0]).storage.data
-    if step.bytes_in_huge_pages:
-        advise_huge_pages(call.values[step.slot], step.bytes_in_huge_pages)
+    if step.host_bytes >= ALWAYS_FRESH:
+        advise_huge_pages(call.values[step.slot], step.host_bytes)
 
 
 def _resize(step: steps.Resize, call: Call) -> None:
@@ -297,7 +297,9 @@ def _replace_tensor(call: Call, slot: int, tensor: int) -> None:
 
 def _view(step: steps.View, call: Call) -> None:
     view, whole, sizes = on_stack(int, 1), address_of(call.tensors[step.slot]), step.layout.address
-    libtorch.reinterpret(view.address, whole, sizes, step.rank, sizes + step.rank * WORD, step.rank, step.offset)
+    libtorch.reinterpret(
+        view.address, whole, sizes, step.rank, sizes + step.rank * WORD, step.rank, step.offset
+    )
     _replace_tensor(call, step.slot, view[0])
 
 

@@ -10,7 +10,9 @@ class Instruction(Struct):
     right: int
 
 
-def evaluate(program: Pointer[Instruction], length: int, inputs: Pointer[int], registers: Pointer[int]) -> bool:
+def evaluate(
+    program: Pointer[Instruction], length: int, inputs: Pointer[int], registers: Pointer[int]
+) -> bool:
     """Whether every guard holds. A division by zero, or a value beyond LARGEST, counts as a failed one."""
     for k in range(length):
         op, left = program[k].op, program[k].left

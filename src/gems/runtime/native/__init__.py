@@ -40,12 +40,39 @@ from .intrinsics import (
     sizeof,
     static,
 )
-from .loader import MissingSymbolError, Program, from_python, load, resolve
-from .memory import i16, pack, fields_of, WORD, Pointer, Struct, Trailing, at, f32, i8, i32, u8, u16
+from .loader import MissingSymbolError, Program, c_string, from_python, load, resolve
+from .memory import WORD, Pointer, Struct, Trailing, at, f32, fields_of, i8, i16, i32, pack, u8, u16
 
 __all__ = [
-    "WORD", "MissingSymbolError", "Pointer", "Program", "Struct", "Trailing", "address_of", "at",
-    "atomic_add", "compare_and_swap", "extern", "f32", "float32_bits", "float_bits", "float_from_bits",
-    "from_python", "function_at", "i8", "i32", "load", "on_stack", "resolve", "sizeof", "static",
-    "symbol_of", "u8", "u16", "i16", "pack", "fields_of",
+    "WORD",
+    "MissingSymbolError",
+    "Pointer",
+    "Program",
+    "Struct",
+    "Trailing",
+    "address_of",
+    "at",
+    "atomic_add",
+    "c_string",
+    "compare_and_swap",
+    "extern",
+    "f32",
+    "fields_of",
+    "float32_bits",
+    "float_bits",
+    "float_from_bits",
+    "from_python",
+    "function_at",
+    "i8",
+    "i16",
+    "i32",
+    "load",
+    "on_stack",
+    "pack",
+    "resolve",
+    "sizeof",
+    "static",
+    "symbol_of",
+    "u8",
+    "u16",
 ]  # fmt: skip

@@ -2,12 +2,12 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from .. import cache as disk
 from .. import libraries, llvm
 from .emitter import Function, Module, signature_of, symbol_of
-from .intrinsics import externs
 from .memory import Struct, scalar_of
 from .statements import translate
 
@@ -32,6 +32,7 @@ class Program:
         return struct(self._addresses[struct])
 
 
+@cache
 def from_python(prototype: Function, address: int | None = None) -> Callable[..., Any]:
     """A native or `@extern` function for Python to call. It takes structs as addresses, and keeps the GIL.
 
@@ -43,6 +44,15 @@ def from_python(prototype: Function, address: int | None = None) -> Callable[...
     return make(address or resolve(symbol_of(prototype)))
 
 
+@cache
+def c_string(text: str) -> int:
+    """Its address. It is never freed, since native code may keep it."""
+    strdup = ctypes.CDLL(None).strdup
+    strdup.restype = ctypes.c_void_p
+    return int(strdup(text.encode()))
+
+
+@cache
 def resolve(symbol: str) -> int:
     if not (address := libraries.bound_by_torch(symbol)):
         raise MissingSymbolError(f"this build of torch lacks the symbol {symbol}")

@@ -137,7 +137,7 @@ def size_of(annotation: Any) -> int:
     return -(-max(ends) // WORD) * WORD
 
 
-def pack(struct: Any, **fields: Any) -> list[Any]:
+def pack(struct: Any, /, **fields: Any) -> list[Any]:
     """The words of a struct whose fields are one word each. A `Trailing` field is given as its words."""
     names, trailing = _word_fields(struct)
     assert len(fields) == len(names) + bool(trailing), f"{struct.__name__} has {list(fields_of(struct))}"
