@@ -250,8 +250,15 @@ class SymInt:
     __and__, __rand__ = _arithmetic(Op.AND)
     __truediv__, __rtruediv__ = _specialising(operator.truediv)
     __pow__, __rpow__ = _specialising(operator.pow)
-    __lshift__, __rlshift__ = _specialising(operator.lshift)
-    __rshift__, __rrshift__ = _specialising(operator.rshift)
+    __or__, __ror__ = _specialising(operator.or_)
+    _, __rlshift__ = _specialising(operator.lshift)
+    _, __rrshift__ = _specialising(operator.rshift)
+
+    def __lshift__(self, bits: int) -> Any:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: int) -> Any:
+        return self // (1 << bits)
 
     def __neg__(self) -> Any:
         return 0 - self

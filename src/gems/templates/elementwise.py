@@ -15,6 +15,7 @@ from triton.runtime.jit import JITFunction
 from ..language.blocks import apply_formula, offset_of, read_tile, store, unravel
 from ..meta.array import Array, Strides
 from ..meta.shapes import Shape, cdiv, coalesce, fit
+from ..meta.symbolic import minimum
 from ..plan.builder import active
 from ..plan.launch import launch, tiles
 from .operands import Operands
@@ -105,9 +106,9 @@ def _arrange(shape: Shape, arrays: list[Array]) -> tuple[str, Shape, list[Shape]
     last = len(sizes) - 1
     loaded = [own for own, array in zip(strides, arrays, strict=True) if array.buffer]
     across = [own.index(1) for own in loaded if own[last] not in (0, 1) and 1 in own]
-    is_transposed = bool(across) and min(sizes[across[0]], sizes[last]) >= _SHORTEST_TRANSPOSED_SIDE
+    is_transposed = bool(across) and minimum(sizes[across[0]], sizes[last]) >= _SHORTEST_TRANSPOSED_SIDE
     # The tile's rows go along a dimension that is long enough to fill them.
-    rows = across[0] if is_transposed else max(reversed(range(last)), key=lambda dim: min(sizes[dim], 16))
+    rows = across[0] if is_transposed else max(reversed(range(last)), key=lambda dim: minimum(sizes[dim], 16))
     order = [*(dim for dim in range(last) if dim != rows), rows, last]
     sizes, *strides = (tuple(own[dim] for dim in order) for own in (sizes, *strides))
     return "transposed" if is_transposed else "rows", sizes, strides

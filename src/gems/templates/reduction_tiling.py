@@ -16,6 +16,7 @@ import triton.language as tl
 from ..language.blocks import offset_of, unravel
 from ..meta.array import Array, Strides
 from ..meta.shapes import Shape, cdiv, coalesce, fit
+from ..meta.symbolic import maximum, minimum
 from .tile_config import RowTiles
 
 
@@ -93,9 +94,9 @@ class ReductionTiling:
         tile_counts = [*kept[:-1], cdiv(kept[-1], kept_block)]
         step_counts = [*reduced[:-1], cdiv(reduced[-1], reduced_block)]
         self.steps, tile_count = math.prod(step_counts), math.prod(tile_counts)
-        wanted_parts = min(tiles.programs // max(tile_count, 1), self.steps // tiles.min_steps)
-        steps_in_part = max(cdiv(self.steps, max(wanted_parts, 1)), 1)
-        self.parts = max(cdiv(self.steps, steps_in_part), 1)
+        wanted_parts = minimum(tiles.programs // maximum(tile_count, 1), self.steps // tiles.min_steps)
+        steps_in_part = maximum(cdiv(self.steps, maximum(wanted_parts, 1)), 1)
+        self.parts = maximum(cdiv(self.steps, steps_in_part), 1)
         self.grid = self.parts * tile_count
         self.is_deferred = tiles.DEFERRED
         layout = kept_block, reduced_block, int(is_inner), tiles.SPREADS, tiles.STREAMS

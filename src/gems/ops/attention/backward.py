@@ -14,6 +14,7 @@ from ...dispatch.registry import call as plan_op
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.shapes import cdiv
+from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty
 from ...plan.launch import launch
 from ...templates.copying import copy, fill
@@ -66,7 +67,7 @@ def backward(
     key_heads, splits, dq_copies = batch * call.k.shape[1], cdiv(n, key_config.BLOCK_N), None
     if is_single_pass:
         most_copies = 1 if call.is_packed else _MAX_DQ_COPIES
-        splits = max(1, min(splits, key_tiles.programs // max(key_heads, 1), most_copies))
+        splits = maximum(1, minimum(splits, key_tiles.programs // max(key_heads, 1), most_copies))
         dq_copies = dq if splits == 1 and dq.dtype == call.acc_dtype else _accumulator_like(call, dq, splits)
         fill(_without_repeats(call, dq_copies), 0)
     if dmask and (call.before, call.after) != (None, None):  # Tiles outside the window are not visited.

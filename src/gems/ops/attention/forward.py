@@ -19,6 +19,7 @@ import triton.language as tl
 from ...language.blocks import unravel
 from ...meta.array import Array
 from ...meta.shapes import cdiv
+from ...meta.symbolic import minimum
 from ...plan.builder import empty
 from ...plan.launch import launch
 from .addressing import (
@@ -67,7 +68,9 @@ def forward(
     call.zero_unused_rows(out, logsumexp, residual)
     if not (grid := batch * heads // packed_heads * cdiv(m * packed_heads, config.BLOCK_M)):
         return
-    splits = 1 if call.is_packed or trace else min(tiles.programs // grid, n // tiles.min_keys, _MAX_SPLITS)
+    splits = (
+        1 if call.is_packed or trace else minimum(tiles.programs // grid, n // tiles.min_keys, _MAX_SPLITS)
+    )
     results = [operand(each) for each in (out, logsumexp, residual)]
     arguments = call.arguments() | tiles.launch_options | {
         "page_table": call.pages and _page_table(call.pages, call.k),

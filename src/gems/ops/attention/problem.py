@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from triton import next_power_of_2
 
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, TRITON_TYPES, opmath
-from ...meta.shapes import strides_in_order
+from ...meta.shapes import next_power_of_2, strides_in_order
+from ...meta.symbolic import minimum
 from ...plan.builder import empty
 from ...templates.copying import contiguous, fill
 from .arguments import Dropout, Sequences, operand
@@ -54,7 +54,9 @@ class Attention:
         require(self.pages or q.shape[0] == k.shape[0], "q and k must have one batch size")
         require(k.shape[1] and q.shape[1] % k.shape[1] == 0, "q's heads must be a multiple of k's")
         require(all(0 < each.shape[3] <= LARGEST_HEAD for each in (q, v)), "head sizes must be from 1 to 256")
-        require(min(self.before or 0, self.after or 0, *self.lengths) >= 0, "a window or length is negative")
+        require(
+            minimum(self.before or 0, self.after or 0, *self.lengths) >= 0, "a window or length is negative"
+        )
         require(self.softcap is None or 0 < self.softcap < math.inf, "softcap must be positive")
         require(0 <= self.dropout <= 1, "dropout must be from 0 to 1")
         require(not self.dropout or (self.seed and self.seed.numel == 1), "dropout needs a seed")
@@ -116,8 +118,8 @@ class Attention:
             "batches": batch, "heads": heads, "group": self.group,
             "queries": Sequences(m, q_rows, _vector(self.q_starts), None),
             "keys": Sequences(n, self.k.shape[2], _vector(self.k_starts), _vector(self.k_lengths)),
-            "before": None if self.before is None else min(self.before, m + n),
-            "after": None if self.after is None else min(self.after, m + n),
+            "before": None if self.before is None else minimum(self.before, m + n),
+            "after": None if self.after is None else minimum(self.after, m + n),
             "scale": self.softmax_scale, "softcap": self.softcap and float(self.softcap),
             "dropout": Dropout(self.seed, float(self.dropout), keep_scale) if self.dropout else None,
             "enable_reflect_ftz": True,  # Subnormal weights would triple the cost of exp2.

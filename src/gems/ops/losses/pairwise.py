@@ -11,6 +11,7 @@ from ...meta.declining import require
 from ...meta.dtypes import opmath
 from ...meta.shapes import broadcast_shapes
 from ...plan.builder import empty
+from ...plan.number import number
 from ...templates.elementwise import elementwise
 from ...templates.reduction import Reduction
 from ..reductions.results import reduced
@@ -33,7 +34,7 @@ def loss(formula: JITFunction, reduction: int, strides: Sequence[int], x: Array,
         elementwise(formula, out, x, *others)
         return out
     total = Reduction(plus, [0], [opmath(x.dtype)], formula, divided)
-    divisor = float(x.numel if reduction == MEAN else 1)
+    divisor = number(x.numel if reduction == MEAN else 1).to(opmath(x.dtype))
     return reduced(total, x.dtype, [x, *others], range(x.ndim), parameters=[divisor])
 
 

@@ -28,7 +28,8 @@ def cat(arrays: list[Array], dim: int) -> Array:
     # An array of shape (0,) goes with any shape, but has a say in the dtype and the strides.
     parts = [array for array in arrays if array.shape != (0,)] or arrays
     dim = wrap_dim(dim, parts[0].ndim)
-    require(len({(part.ndim, with_size(part.shape, dim)) for part in parts}) == 1)
+    require(all(part.ndim == parts[0].ndim for part in parts))
+    require(all(with_size(part.shape, dim) == with_size(parts[0].shape, dim) for part in parts))
     *starts, size = accumulate((part.shape[dim] for part in parts), initial=0)
     shape = with_size(parts[0].shape, dim, size)
     out = empty(shape, result_type(arrays), _joined_strides(shape, arrays))
@@ -38,7 +39,7 @@ def cat(arrays: list[Array], dim: int) -> Array:
 
 @op("stack")
 def stack(arrays: list[Array], dim: int) -> Array:
-    require(len({array.shape for array in arrays}) == 1)
+    require(arrays and all(array.shape == arrays[0].shape for array in arrays))
     shape = arrays[0].shape
     dim = wrap_dim(dim, len(shape) + 1)
     if dim == len(shape):

@@ -14,6 +14,7 @@ from ...language.blocks import store, widen
 from ...language.combiners import plus
 from ...meta.array import Array
 from ...meta.shapes import cdiv, next_power_of_2
+from ...meta.symbolic import maximum
 from ...plan.builder import empty
 from ...plan.launch import launch, tiles
 from ...templates.normalization import normalize
@@ -68,7 +69,7 @@ def row_gradients(
     sums, arrays = gradient_sums(x.dtype), (grad, x, mean, rstd, weight)
     config = tiles("row_gradients", rows=rows, columns=columns)
     if out and of_parameters and config and all(each.is_contiguous for each in (*arrays, addend) if each):
-        rows_in_part = max(cdiv(rows, config.pop("programs")), config.pop("min_rows"))
+        rows_in_part = maximum(cdiv(rows, config.pop("programs")), config.pop("min_rows"))
         parts = cdiv(rows, rows_in_part)
         partials = [empty((parts, *x.shape[dims[0] :]), dtype) for dtype in sums.dtypes]
         launch(

@@ -9,6 +9,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS
 from ...plan.builder import empty
+from ...plan.number import number
 from ...templates.operands import As
 from ...templates.reduction import precise_type, reduce, reduced_dims, reduced_shape
 from ...templates.statistics import moments, moments_and_non_finite
@@ -30,11 +31,11 @@ def _measure(
     x: Array, dim: Dims, correction: float | None, keepdim: bool, *, takes_root: bool, with_mean: bool
 ) -> tuple[Array, ...]:
     dims, field = reduced_dims(dim, x.ndim), precise_type(x.dtype)
-    freedom = float(count_of(x, dims) - (1 if correction is None else correction))
+    freedom = count_of(x, dims) - (1 if correction is None else correction)
     require(freedom > 0 and x.numel, "no degrees of freedom")  # torch warns.
     outputs = tuple(empty(reduced_shape(x.shape, dims, keepdim), x.dtype) for _ in range(1 + with_mean))
     reduction = moments_and_non_finite(field, _spread_and_mean) if with_mean else moments(field, _spread)
-    reduce(reduction, outputs, [As(x, field)], dims, [freedom, takes_root])
+    reduce(reduction, outputs, [As(x, field)], dims, [number(freedom).to(field), takes_root])
     return outputs
 
 

@@ -11,6 +11,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, NUMERIC, opmath
 from ...plan.builder import default_dtype
+from ...plan.number import number
 from ...templates.operands import As
 from ...templates.reduction import Reduction, reduced_dims
 from ...templates.statistics import exponentials
@@ -53,7 +54,8 @@ def mean(x: Array, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtyp
     dtype, dims = dtype or x.dtype, reduced_dims(dim, x.ndim)
     require(dtype in FLOATS)
     average = Reduction(plus, [0], [opmath(dtype)], finish=divided)
-    return reduced(average, dtype, [As(x, opmath(dtype))], dims, keepdim, [float(count_of(x, dims))])
+    count = number(count_of(x, dims)).to(opmath(dtype))
+    return reduced(average, dtype, [As(x, opmath(dtype))], dims, keepdim, [count])
 
 
 @op("prod", "prod.dim_int")
