@@ -204,7 +204,11 @@ def empty_strided(
 ) -> None: ...
 
 
-# For each type of device; `options` of 0 ask for unpinned memory, or for the current GPU.
+def allocation_options(device: torch.device) -> int:
+    """On a CPU, that the memory is not pinned. On a GPU, an `optional<Device>`."""
+    return 0 if device.type == "cpu" else 1 | device.index << 8 | 1 << 16
+
+
 EMPTY_STRIDED = {
     "cpu": "_ZN2at6detail17empty_strided_cpuEN3c108ArrayRefIlEES3_NS1_10ScalarTypeEb",
     "cuda": "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeESt8optionalINS1_6DeviceEE",  # noqa: E501

@@ -193,6 +193,7 @@ class _Encoder:
                     function=native.resolve(libtorch.EMPTY_STRIDED[device_type]),
                     # Kernels see only addresses, so a result that is a bitcast gets its dtype at once.
                     dtype=libtorch.enum_value(self.result_dtypes.get(buffer, whole.dtype)),
+                    options=libtorch.allocation_options(self.plan.device),
                     host_bytes=whole.span_bytes if device_type == "cpu" else 0, **_layout(whole),
                 )  # fmt: skip
             case steps.Alias(buffer, target):

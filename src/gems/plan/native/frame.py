@@ -144,6 +144,7 @@ class Allocate(Step):
     slot: int
     function: int  # The device's `empty_strided`.
     dtype: int
+    options: int
     host_bytes: int  # Its size, or 0 on a GPU.
     rank: int
     layout: Trailing[int]  # The sizes, then the strides.

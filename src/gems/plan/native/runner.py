@@ -240,7 +240,7 @@ def _are_all_disjoint(check: steps.CheckAllDisjoint, call: Call) -> bool:
 def _allocate(step: steps.Allocate, call: Call) -> None:
     tensor, sizes = on_stack(int, 1), step.layout.address
     function_at(libtorch.empty_strided, step.function)(
-        tensor.address, sizes, step.rank, sizes + step.rank * WORD, step.rank, step.dtype, 0
+        tensor.address, sizes, step.rank, sizes + step.rank * WORD, step.rank, step.dtype, step.options
     )
     call.tensors[step.slot], call.values[step.slot] = tensor[0], TensorImpl(tensor[0]).storage.data
     if step.host_bytes >= ALWAYS_FRESH:
