@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint benchmark clean
 
 demo: $(DEMO)/ready
-	$(DEMO)/bin/python examples/train.py --force $(ARGS)
+	$(DEMO)/bin/python examples/train.py $(ARGS)
 
 test: $(TEST)/ready
 	$(TEST)/bin/python -m pytest -n auto --dist worksteal --mode $(MODE) $(ARGS)

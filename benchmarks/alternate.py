@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any
 
 from gems.tools import timing
@@ -21,17 +22,25 @@ class Side:
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
-def alternate(
-    sides: Mapping[str, Side], settings: Settings, sample: Callable[..., Times] = timing.sample
+def alternate(sides: Mapping[str, Side], settings: Settings) -> dict[str, list[Times]]:
+    """For single ops."""
+    sample = partial(timing.sample, device=settings.device, seconds=settings.seconds)
+    budget = 8 * settings.rounds * settings.seconds * len(sides)
+    return take_turns(sides, sample, FEWEST_ROUNDS, settings.rounds, budget)
+
+
+def take_turns(
+    sides: Mapping[str, Side], sample: Callable[[timing.Call], Times], fewest: int, most: int, budget: float
 ) -> dict[str, list[Times]]:
+    """Beyond the fewest rounds, none starts after `budget` seconds."""
     rounds: dict[str, list[Times]] = {name: [] for name in sides}
-    deadline = time.perf_counter() + 8 * settings.rounds * settings.seconds * len(sides)
-    for number in range(settings.rounds):
-        if number >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+    deadline = time.perf_counter() + budget
+    for number in range(most):
+        if number >= fewest and time.perf_counter() > deadline:
             break
         for name in list(sides)[:: -1 if number % 2 else 1]:
             with sides[name].context():
-                rounds[name].append(sample(sides[name].call, settings.device, settings.seconds))
+                rounds[name].append(sample(sides[name].call))
     return rounds
 
 

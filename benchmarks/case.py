@@ -10,9 +10,10 @@ from gems.tools.inputs import Maker
 from gems.tools.results import mismatch, tensors_in
 from gems.tools.shapes import Shape, parse_shape
 
+from .workloads import Workload
+
 T = TypeVar("T")
 Check = Callable[[Any, Callable[..., Any], Sequence[Any]], str | None]
-Step = Callable[[], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -57,17 +58,20 @@ class Case:
 
 @dataclass(frozen=True)
 class Model:
-    """`build(device, dtype, *shape)` gives a maker of steps. Each step has a copy of the same weights."""
+    """A whole model. `build(device, dtype, *shape)` gives its workload."""
 
     name: str
-    build: Callable[..., Callable[[], Step]]
+    build: Callable[..., Workload]
     shapes: Shapes
     target: PerDevice[float | None]
     dtypes: PerDevice[str]
-    tolerance: float  # for the relative error of the first two steps' results
+    tolerance: PerDevice[float]  # for the relative error of the first two steps' results
     quick: bool = False
-    patched: bool = False  # whether gems' steps run after `gems.patch`: the maker then takes a `prepare`
+    patched: bool = False  # whether gems' steps run after `gems.patch`
     memory_at_most: PerDevice[float | None] = PerDevice(1.05, None)  # as a share of stock's peak
+    needs: tuple[str, ...] = ("transformers",)  # packages, without which it is skipped
+    runtimes: tuple[str, ...] = ()  # those of `rivals.RUNTIMES` that can run it
+    is_repeatable: bool = True  # False if each timed step is new work, which no warm-up may rehearse
 
 
 @dataclass(frozen=True)

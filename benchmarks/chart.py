@@ -35,7 +35,7 @@ def draw(run: Run, path: str) -> None:
         axes.text(right, position, f"  {result.ratio:.2f}x", va="center", size=8)
         if result.target:
             axes.plot(result.target, position, "k|", markersize=10)
-    names = [plain(f"{label(result)}  {result.shape}  {result.dtype}") for result in results]
+    names = [plain(f"{label(result)}  {result.shape}  {result.dtype}  {result.mode}") for result in results]
     axes.set_yticks(range(len(results)), names, size=8, parse_math=False)
     axes.set_ylim(max(len(results), 1) - 0.4, -0.6)
     axes.set_xscale("log", base=2)
@@ -45,7 +45,8 @@ def draw(run: Run, path: str) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("Stock's time over gems'. A tick marks the target; an orange bar misses it.")
     machine = f"{run.machine.get('device', '?')}, {run.machine.get('threads', '?')} threads"
-    axes.set_title(plain(f"gems against stock torch: {machine}"), size=10, parse_math=False)
+    modes = ", ".join(dict.fromkeys(result.mode for result in results))
+    axes.set_title(plain(f"gems ({modes}) against stock torch: {machine}"), size=10, parse_math=False)
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=110)

@@ -1,6 +1,7 @@
 """Times gems beside stock torch, on the selected vendor's device. Above a ratio of 1, gems is faster."""
 
 import argparse
+import math
 import shlex
 import sys
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from gems.userfiles import UserError
 
 from . import cases, chart, jobs, results, rivals, table
 from .runner import run_jobs
+from .summary import summary
 
-# mode: (rounds, seconds for each side in a round)
-EFFORT = {"quick": (7, 0.015), "full": (15, 0.03)}
-MEAN_TARGET = 1.8  # over the quick suite, on a CPU
+# mode: (rounds for an op, seconds for each side in a round, seconds for timing a model)
+EFFORT = {"quick": (7, 0.015, 5.0), "full": (15, 0.03, 30.0)}
+MEAN_TARGET = 1.8  # over the quick suite without its random ops, on a CPU
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     def add_list(option: str, meaning: str) -> None:
         add(option, nargs="+", action="extend", default=[], help=meaning)
 
+    add("--headline", action="store_true", help="the headline models, under plain enable() against stock")
     add_list("--op", "cases by name, or any pointwise op")
     add_list("--family", ", ".join(cases.FAMILIES))
     add_list("--dtype", "such as float32 bf16")
@@ -38,11 +41,12 @@ def _parser() -> argparse.ArgumentParser:
         default="quick",
         help="full adds shapes, dtypes, rounds and the large models",
     )
-    add("--plain", action="store_true", help="time ops under plain enable(), not force=True")
+    add("--plain", action="store_true", help="time only plain enable(), not force=True")
+    add("--budget", type=float, metavar="SECONDS", help="for timing one model: 5, or 30 in full mode")
     add_list("--threads", "run each case at these thread counts, and show the scaling")
     add("--grow", action="store_true", help="run each case again at ten times the size")
     add("--compile", action="store_true", help="add a column for torch.compile")
-    add("--rivals", nargs="*", choices=rivals.PACKAGES, help="default: on a GPU, those that are installed")
+    add("--rivals", nargs="*", choices=[*rivals.PACKAGES, "all"], help="columns for other libraries")
     add("--json", metavar="FILE", help="store the results, again after every case")
     add("--chart", metavar="FILE", help="draw the results: .png, .svg or .pdf")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="for one case in a worker process")
@@ -91,7 +95,7 @@ def _show(path: str) -> results.Run:
     _print_header(run, columns)
     for result in run.results:
         print(table.row(result, columns))
-    print(f"\n{table.summary(run.results, None)}")
+    print(f"\n{summary(run.results)}")
     return run
 
 
@@ -100,29 +104,44 @@ def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
         device = gems.device()
     except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
+    if options.headline:
+        options.family, options.plain = [*options.family, "headline"], True
     chosen = _jobs(options, device)
-    rival_names = options.rivals
-    if rival_names is None:
-        rival_names = [] if device.type == "cpu" else rivals.installed()
-    if absent := set(rival_names) - set(rivals.installed()):
-        raise UserError(f"{rivals.PACKAGES[absent.pop()]} is not installed")
-    settings = jobs.Settings(device, *EFFORT[options.mode], force=not options.plain, compile=options.compile)
+    columns = [*["compile"] * options.compile, *_rivals(options, chosen, device)]
+    rounds, seconds, budget = EFFORT[options.mode]
+    if options.budget is not None:
+        budget = options.budget
+    if not 0 < budget < math.inf:
+        raise UserError("--budget takes a number of seconds above 0")
+    settings = jobs.Settings(device, rounds, seconds, budget, not options.plain, options.compile)
     is_isolated = _needs_isolation(device, len(chosen))
 
     machine = {
         name: value for name, value in info.describe().items() if name not in ("kernel cache", "tuning table")
     }
     run = results.Run(machine, shlex.join(["python", "-m", "benchmarks", *words]), [])
-    columns = [*["compile"] * options.compile, *rival_names]
     _print_header(run, columns)
-    for result in run_jobs(chosen, settings, rival_names, is_isolated, options.timeout):
+    for result in run_jobs(chosen, settings, columns, is_isolated, options.timeout):
         run.results.append(result)
         print(table.row(result, columns), flush=True)
         if options.json:
             results.save(run, options.json)
-    is_quick_suite = chosen == jobs.select(device, "quick") and device.type == "cpu" and not options.plain
-    print(f"\n{table.summary(run.results, MEAN_TARGET if is_quick_suite else None)}")
+    is_quick_suite = device.type == "cpu" and not options.plain and chosen == jobs.select(device, "quick")
+    print(f"\n{summary(run.results, MEAN_TARGET if is_quick_suite else None)}")
     return run
+
+
+def _rivals(options: argparse.Namespace, chosen: list[jobs.Job], device: torch.device) -> list[str]:
+    """By default, those that are installed and can run a chosen case. The headline is kept short."""
+    installed, names = rivals.installed(), options.rivals
+    if names is None:
+        names = [] if options.headline else ["all"]
+    for name in names:
+        if name not in (*installed, "all"):
+            raise UserError(f"{name} needs {' and '.join(rivals.PACKAGES[name])} to be installed")
+    if "all" in names:
+        return [name for name in installed if any(rivals.has_case(name, job, device) for job in chosen)]
+    return names
 
 
 def _needs_isolation(device: torch.device, job_count: int) -> bool:

@@ -38,6 +38,7 @@ class Settings:
     device: torch.device
     rounds: int
     seconds: float  # for one side in one round
+    budget: float  # seconds for timing one model
     force: bool = True
     compile: bool = False
 
@@ -105,7 +106,7 @@ def with_scaling(jobs: list[Job], threads: Sequence[int], grow: bool) -> list[Jo
     scaled = []
     for job in (replace(job, threads=count) for job in jobs for count in threads or [None]):
         scaled.append(job)
-        if grow and job.family not in ("models", "startup", "tiny"):
+        if grow and job.family not in ("headline", "models", "startup", "tiny"):
             scaled.append(replace(job, shape=(GROWTH * job.shape[0], *job.shape[1:]), is_grown=True))
     return scaled
 

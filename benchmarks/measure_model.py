@@ -4,9 +4,14 @@ A patched model runs by itself ("patch") and under plain `enable()`.
 """
 
 import gc
+import importlib.util
 import itertools
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -14,41 +19,75 @@ from torch.profiler import ProfilerActivity, profile
 import gems
 from gems.tools import coverage, timing
 
-from .alternate import Side, alternate, median, on_clock
-from .case import Model, PerDevice
+from .alternate import FEWEST_ROUNDS, Side, median, on_clock, take_turns
+from .case import Model
 from .jobs import Job, Settings
 from .results import Figure, Result, ratio_and_spread
+from .worker import describe
+from .workloads import Steps, Workload
 
-PLAIN_TARGET = PerDevice(0.97, 1.0)
+PLAIN_TARGET = 0.98
 CHECKED_STEPS = 2
+MOST_ROUNDS, MOST_REPEATS = 15, 50
+
+
+@dataclass
+class Contender:
+    """One way to run a model."""
+
+    steps: Steps
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    first_seconds: list[float] = field(default_factory=list)
+
+    def first_outputs(self) -> torch.Tensor:
+        outputs = []
+        with self.context():
+            for _ in range(CHECKED_STEPS):
+                start = time.perf_counter()
+                outputs.append(self.steps.checked().cpu())  # which waits for the device
+                self.first_seconds.append(time.perf_counter() - start)
+        return torch.stack(outputs).double()
 
 
 def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
-    device = settings.device
-    torch.manual_seed(0)
-    new_step = case.build(device, job.dtype, *job.shape)
-    before = _live_bytes(device)
-    sides = {"stock": Side(new_step())}
-    expected = first_steps(sides["stock"])
-    weights = _live_bytes(device) - before  # with the optimiser's state
-
-    targets = _targets(case, device)
+    device, targets = settings.device, _targets(case, settings)
     results = {name: job.result(name) for name in targets}
+    if missing := [name for name in case.needs if not importlib.util.find_spec(name)]:
+        return [result.failed("skipped", f"needs {' and '.join(missing)}") for result in results.values()]
+    try:
+        workload = build(case, job, device)
+        before = _live_bytes(device)
+        contenders = {"stock": Contender(workload.steps())}
+        expected = contenders["stock"].first_outputs()
+    except Exception as error:
+        return [result.failed("error", describe(error)) for result in results.values()]
+    weights = _live_bytes(device) - before - expected.nbytes * (device.type == "cpu")  # with the optimiser's
+
     for name, result in results.items():
         result.target = targets[name]
         context = nullcontext if name == "patch" else partial(gems.use_gems, force=name == "force")
-        side = Side(new_step(prepare=gems.patch) if case.patched else new_step(), context)
+        ours = Contender(workload.steps(gems.patch if case.patched else None), context)
         try:
-            if _is_right_and_served(side, expected, case, result):
-                sides[name] = side
+            if complaint := complaint_about(ours.first_outputs(), expected, case.tolerance.on(device)):
+                result.failed("wrong", complaint)
+                continue
+            with context(), coverage.measure() as calls:
+                ours.steps.checked()
         except Exception as error:  # the other mode may still work
-            result.failed("error", f"{type(error).__name__}: {error}")
-    if len(sides) == 1:
+            result.failed("error", describe(error))
+            continue
+        # A model is timed even if nothing was served: its user still pays for the declined calls.
+        contenders[name] = ours
+        result.figures += [
+            Figure("calls served", 100 * calls.share, "%"),
+            Figure("first step", ours.first_seconds[0], " s"),
+        ]
+    if len(contenders) == 1:
         return list(results.values())
 
-    rounds = alternate(sides, settings, sample_steps)
-    peaks = {name: weights + _transient_bytes(side, device) for name, side in sides.items()}
-    for name in sides.keys() - {"stock"}:
+    peaks = {name: weights + _transient_bytes(each, device) for name, each in contenders.items()}
+    rounds = time_steps(contenders, case, settings)
+    for name in contenders.keys() - {"stock"}:
         result = results[name]
         result.gems, result.stock = median(rounds[name]), median(rounds["stock"])
         result.ratio, result.spread = ratio_and_spread(
@@ -61,41 +100,40 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
     return list(results.values())
 
 
-def _targets(case: Model, device: torch.device) -> dict[str, float | None]:
-    target = case.target.on(device)
-    if not case.patched:
-        return {"force": target, "plain": PLAIN_TARGET.on(device)}
-    return {"patch": None if device.type == "cpu" else target, "plain": target}
+def build(case: Model, job: Job, device: torch.device) -> Workload:
+    torch.manual_seed(0)
+    return case.build(device, job.dtype, *job.shape)
 
 
-def first_steps(side: Side) -> torch.Tensor:
-    with side.context():
-        outputs = [side.call() for _ in range(CHECKED_STEPS)]
-    return torch.stack(outputs).double()
+def _targets(case: Model, settings: Settings) -> dict[str, float | None]:
+    """For each mode that runs."""
+    target = case.target.on(settings.device)
+    if case.patched:
+        targets = {"patch": None if settings.device.type == "cpu" else target, "plain": target}
+    else:
+        targets = {"force": target, "plain": PLAIN_TARGET}
+    return targets if settings.force else {"plain": targets["plain"]}
 
 
-def complaint_about(actual: torch.Tensor, expected: torch.Tensor, case: Model) -> str | None:
+def complaint_about(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> str | None:
     error = float((actual - expected).norm() / expected.norm())
-    return None if error <= case.tolerance else f"a relative error of {error:.2g} in the first steps"
+    return None if error <= tolerance else f"a relative error of {error:.2g} in the first steps"
 
 
-def sample_steps(step: timing.Call, device: torch.device, seconds: float) -> timing.Times:
-    """Wall time, as a user sees it. A short step is run again, since enabling gems leaves it cold."""
-    first = timing.wall_time(step, device)
-    return timing.Times((first if first.call > 1 else timing.wall_time(step, device, 2)).call)
+def time_steps(
+    contenders: Mapping[str, Contender], case: Model, settings: Settings
+) -> dict[str, list[timing.Times]]:
+    """Wall time, as a user sees it. All take the same number of steps, so they meet the same inputs."""
+    turn_seconds = settings.budget / MOST_ROUNDS / len(contenders)
+    fitting = int(turn_seconds / contenders["stock"].first_seconds[-1]) if case.is_repeatable else 0
 
+    def sample(step: timing.Call) -> timing.Times:
+        if fitting:
+            step()  # The turn before has left the caches cold, which only a short step feels.
+        return timing.Times(timing.wall_time(step, settings.device, min(max(fitting, 1), MOST_REPEATS)).call)
 
-def _is_right_and_served(side: Side, expected: torch.Tensor, case: Model, result: Result) -> bool:
-    if complaint := complaint_about(first_steps(side), expected, case):
-        result.failed("wrong", complaint)
-        return False
-    with side.context(), coverage.measure() as calls:
-        side.call()
-    if not calls.served:
-        result.failed("fallback", "no gems kernel ran")
-        return False
-    result.figures.append(Figure("calls served", 100 * calls.share, "%"))
-    return True
+    sides = {name: Side(each.steps.timed, each.context) for name, each in contenders.items()}
+    return take_turns(sides, sample, FEWEST_ROUNDS if case.is_repeatable else 2, MOST_ROUNDS, settings.budget)
 
 
 def _live_bytes(device: torch.device) -> int:
@@ -107,17 +145,17 @@ def _live_bytes(device: torch.device) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def _transient_bytes(side: Side, device: torch.device) -> int:
+def _transient_bytes(contender: Contender, device: torch.device) -> int:
     """The most that torch's allocator holds during a step, above what it held before."""
-    with side.context():
+    with contender.context():
         if device.type != "cpu":
             module = torch.get_device_module(device.type)
             module.reset_peak_memory_stats()
             before = module.memory_allocated()
-            side.call()
+            contender.steps.checked()
             return int(module.max_memory_allocated() - before)
         with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=False) as profiled:
-            side.call()
+            contender.steps.checked()
     events = [event for event in profiled.profiler.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(itertools.accumulate((event.nbytes() for event in events), initial=0))

@@ -36,7 +36,7 @@ def measure_startup(case: Startup, job: Job, settings: Settings) -> Result:
 def _first_call(job: Job, settings: Settings) -> float:
     subject, device = cases.find(job.name)[1].subject, settings.device
     if isinstance(subject, Model):
-        step = subject.build(device, job.dtype, *job.shape)()
+        step = subject.build(device, job.dtype, *job.shape).steps().timed
         with gems.use_gems(force=settings.force):
             return timing.wall_time(step, device).call
     # The cost of one more kernel: the compiler is loaded first, and the kernel's own time is taken off.

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from gems.tools.timing import Times
 from gems.userfiles import FileError, read_document, write_document
 
-from .cases import OP_FAMILIES
-
-FORMAT, VERSION = "gems-benchmarks", 1
+FORMAT, VERSION = "gems-benchmarks", 2
+# A word of a variant, and the mode that it stands for. An op's variant has none under `force=True`.
+MODES = {"plain": "enable()", "force": "force=True", "patch": "patch only"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Result:
     shape: str
     dtype: str
     variant: str = ""
-    status: Literal["ok", "fallback", "wrong", "error"] = "ok"
+    status: Literal["ok", "fallback", "skipped", "wrong", "error"] = "ok"
     note: str = ""
     gems: Times | None = None
     stock: Times | None = None
@@ -54,10 +54,17 @@ class Result:
         return self.name, self.shape, self.dtype, self.variant
 
     @property
+    def mode(self) -> str:
+        """How gems was switched on. A user's own kernel needs no switch."""
+        if self.family == "textbook" or self.name.startswith("compile_"):
+            return "own kernel"
+        return next((MODES[word] for word in self.variant.split() if word in MODES), MODES["force"])
+
+    @property
     def is_below_target(self) -> bool:
         return self.ratio is not None and self.ratio < (self.target or 0)
 
-    def failed(self, status: Literal["fallback", "wrong", "error"], note: str) -> "Result":
+    def failed(self, status: Literal["fallback", "skipped", "wrong", "error"], note: str) -> "Result":
         self.status, self.note, self.ratio = status, note, None
         return self
 
@@ -67,11 +74,6 @@ class Run:
     machine: dict[str, str]
     command: str
     results: list[Result]
-
-
-def op_ratios(results: list[Result]) -> list[float]:
-    """What the geometric mean is taken over: single ops, not tiny calls, users' kernels or models."""
-    return [result.ratio for result in results if result.ratio and result.family in OP_FAMILIES]
 
 
 def ratio_and_spread(theirs: list[float], ours: list[float]) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Other Triton libraries, as extra columns. Each runs in a process of its own, against stock torch there."""
+"""Other libraries and runtimes, as extra columns. Each runs in a process of its own, against stock there."""
 
 import importlib
 import importlib.util
@@ -12,14 +12,26 @@ import torch
 from gems.tools.inputs import Maker
 from gems.tools.results import snapshot
 
-from . import cases
+from . import cases, runtimes
 from .alternate import Side, alternate, on_clock
 from .case import Case, Model
 from .jobs import Job, Settings
-from .measure_model import complaint_about, first_steps, sample_steps
+from .measure_model import Contender, build, complaint_about, time_steps
 from .results import ratio_and_spread
+from .workloads import Inference, Workload
 
-PACKAGES = {"flaggems": "flag_gems", "liger": "liger_kernel"}
+PACKAGES = {
+    "flaggems": ("flag_gems",),
+    "liger": ("liger_kernel",),
+    "onnxruntime": ("onnxruntime", "onnxscript"),
+    "openvino": ("openvino", "onnxscript"),
+    "llama.cpp": ("llama_cpp", "gguf"),
+}
+RUNTIMES = {
+    "onnxruntime": runtimes.onnxruntime_steps,
+    "openvino": runtimes.openvino_steps,
+    "llama.cpp": runtimes.llama_cpp_steps,
+}
 
 # case -> the same call in Liger's functional API
 LIGER: dict[str, Callable[..., Any]] = {
@@ -34,11 +46,18 @@ LIGER: dict[str, Callable[..., Any]] = {
 
 
 def installed() -> list[str]:
-    return [name for name, package in PACKAGES.items() if importlib.util.find_spec(package)]
+    return [name for name, packages in PACKAGES.items() if all(map(importlib.util.find_spec, packages))]
 
 
-def has_case(rival: str, job: Job) -> bool:
-    is_patched = job.family == "models" and cases.find(job.name)[1].patched
+def has_case(rival: str, job: Job, device: torch.device) -> bool:
+    case = cases.find(job.name)[1]
+    if rival in RUNTIMES:
+        return device.type == "cpu" and isinstance(case, Model) and rival in case.runtimes
+    if rival == "compile":  # An op is compiled beside gems, in the same process.
+        return job.family == "headline"
+    if device.type == "cpu":
+        return False
+    is_patched = isinstance(case, Model) and case.patched
     if rival == "liger":
         return job.name in LIGER or is_patched
     return job.family not in ("fused", "textbook", "startup") and not is_patched
@@ -69,26 +88,35 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
     return ratio_and_spread(on_clock(rounds["stock"], case.clock), on_clock(rounds[rival], case.clock))[0]
 
 
-def _with_liger(new_step: Callable[..., Any]) -> Side:
+def _with_liger(workload: Workload) -> Contender:
     """Liger also assigns to transformers' own module, which stock's side must not see."""
     liger = importlib.import_module("liger_kernel.transformers")
     names = vars(importlib.import_module("transformers.models.llama.modeling_llama"))
     stock = dict(names)
-    step = new_step(prepare=lambda model: liger.apply_liger_kernel_to_llama(model=model))
+    steps = workload.steps(lambda model: liger.apply_liger_kernel_to_llama(model=model))
     theirs = dict(names)
     names.update(stock)
-    return Side(step, partial(mock.patch.dict, names, theirs))
+    return Contender(steps, partial(mock.patch.dict, names, theirs))
+
+
+def _contender(rival: str, workload: Any, device: torch.device) -> Contender:
+    if rival in RUNTIMES:
+        return Contender(RUNTIMES[rival](workload))
+    if rival == "compile":
+        torch.compiler.reset()
+        has_cuda_graphs = device.type == "cuda" and isinstance(workload, Inference)
+        mode = "reduce-overhead" if has_cuda_graphs else "default"
+        return Contender(workload.steps(lambda model: model.compile(mode=mode)))
+    if rival == "liger":
+        return _with_liger(workload)
+    return Contender(workload.steps(), importlib.import_module("flag_gems").use_gems)
 
 
 def _model(rival: str, case: Model, job: Job, settings: Settings) -> float | str:
-    torch.manual_seed(0)
-    new_step = case.build(settings.device, job.dtype, *job.shape)
-    stock = Side(new_step())
-    if rival == "liger":
-        theirs = _with_liger(new_step)
-    else:
-        theirs = Side(new_step(), importlib.import_module("flag_gems").use_gems)
-    if complaint_about(first_steps(theirs), first_steps(stock), case):
+    device = settings.device
+    workload = build(case, job, device)
+    stock, theirs = Contender(workload.steps()), _contender(rival, workload, device)
+    if complaint_about(theirs.first_outputs(), stock.first_outputs(), case.tolerance.on(device)):
         return "wrong"
-    rounds = alternate({"stock": stock, "theirs": theirs}, settings, sample_steps)
+    rounds = time_steps({"stock": stock, "theirs": theirs}, case, settings)
     return ratio_and_spread(on_clock(rounds["stock"], "call"), on_clock(rounds["theirs"], "call"))[0]

@@ -33,10 +33,12 @@ def run_jobs(
                     workers["gems"].call(measure, job, settings) if is_isolated else measure(job, settings)
                 )
             except Exception as error:
-                results = [job.result().failed("error", describe(error))]
+                results = [_failure(job, settings, error)]
             for rival in rival_names:
-                if rivals.has_case(rival, job):
-                    results[0].others[rival] = _ask(workers[rival], rival, job, settings, results[0])
+                if results[0].status != "skipped" and rivals.has_case(rival, job, settings.device):
+                    answer = _ask(workers[rival], rival, job, settings, results[0])
+                    for result in results:
+                        result.others[rival] = answer
             finished[job] = results
             for position, result in enumerate(results):
                 if result.ratio:
@@ -60,12 +62,16 @@ def measure(job: Job, settings: Settings) -> list[Result]:
             return measure_model(case, job, settings)
         return [measure_startup(case, job, settings)]
     except Exception as error:
-        return [job.result().failed("error", describe(error))]
+        return [_failure(job, settings, error)]
     finally:
         if job.threads:
             torch.set_num_threads(threads)
         timing.synchronize(settings.device)  # raises if the context is lost, which replaces the process
         _release_memory(settings.device)
+
+
+def _failure(job: Job, settings: Settings, error: Exception) -> Result:
+    return job.result(*[] if settings.force else ["plain"]).failed("error", describe(error))
 
 
 def _measure_rival(rival: str, job: Job, settings: Settings) -> float | str:

@@ -1,14 +1,13 @@
 """Results as text: one run, or two side by side."""
 
 import statistics
-from collections import Counter
 from collections.abc import Sequence
 
 from gems.tools.timing import format_seconds
 
-from .results import Figure, Result, Run, op_ratios
+from .results import MODES, Figure, Result, Run
 
-_NAMES = "{:<28} {:<17} {:<8}"
+_NAMES = "{:<24} {:<17} {:<8} {:<10}"
 _NUMBERS = " {:>8} {:>8} {:>8} {:>8} {:>7} {:>6} {:>9} {:<10}"
 
 
@@ -18,17 +17,17 @@ def plain(text: str, limit: int = 200) -> str:
 
 
 def label(result: Result) -> str:
-    return plain(f"{result.name} {result.variant}")
+    return plain(" ".join([result.name, *(word for word in result.variant.split() if word not in MODES)]))
 
 
 def header(columns: Sequence[str], is_gpu: bool) -> str:
     times = ("stock", "gems", "call", "host") if is_gpu else ("stock", "gems", "kernel", "host")
     titles = _NUMBERS.format(*times, "ratio", "spread", "ceiling", "target")
-    return (_NAMES.format("case", "shape", "dtype") + titles + _others(columns)).rstrip()
+    return (_NAMES.format("case", "shape", "dtype", "mode") + titles + _others(columns)).rstrip()
 
 
 def row(result: Result, columns: Sequence[str]) -> str:
-    line = _NAMES.format(label(result), plain(result.shape), plain(result.dtype))
+    line = _names(result)
     others = [_ratio(result.others.get(column)) for column in columns]
     if result.status != "ok":
         known = "".join(f"; {name} {_ratio(ratio)}" for name, ratio in result.others.items())
@@ -49,19 +48,8 @@ def row(result: Result, columns: Sequence[str]) -> str:
         spread = f"{result.spread or 0:.0%}"
         line += _NUMBERS.format(*map(format_seconds, times), _ratio(result.ratio), spread, ceiling, target)
         line += _others(others)
-    remarks = [*map(_figure, result.figures), *[plain(result.note)] * bool(result.note)]
+    remarks = [*map(figure_text, result.figures), *[plain(result.note)] * bool(result.note)]
     return f"{line} {'; '.join(remarks)}".rstrip()
-
-
-def summary(results: list[Result], mean_target: float | None) -> str:
-    statuses = Counter(result.status for result in results)
-    missed = sum(r.is_below_target or any(figure.is_missed for figure in r.figures) for r in results)
-    counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    lines = [f"{len(results)} cases: {counts}; {missed} missed a target."]
-    if len(ratios := op_ratios(results)) > 1:
-        mean = Figure("", statistics.geometric_mean(ratios), at_least=mean_target)
-        lines.append(f"Geometric mean over the {len(ratios)} op cases that gems served: {_figure(mean)}")
-    return "\n".join(lines)
 
 
 def comparison(before: Run, after: Run) -> str:
@@ -71,7 +59,7 @@ def comparison(before: Run, after: Run) -> str:
         for name, value in after.machine.items()
         if before.machine.get(name) != value
     ]
-    lines.append(_NAMES.format("case", "shape", "dtype") + _others(("before", "after", "change")))
+    lines.append(_NAMES.format("case", "shape", "dtype", "mode") + _others(("before", "after", "change")))
     old, new = ({result.key: result for result in run.results} for run in (before, after))
     changes = []
     for key, result in (old | new).items():
@@ -84,10 +72,8 @@ def comparison(before: Run, after: Run) -> str:
             if abs(change - 1) > max(0.05, 2 * ((a.spread or 0) + (b.spread or 0))):
                 verdict = " faster" if change > 1 else " SLOWER"
         elif a and b and a.figures and b.figures:
-            verdict = " " + " -> ".join(_figure(r.figures[0]) for r in (a, b))
-        lines.append(
-            _NAMES.format(label(result), plain(result.shape), plain(result.dtype)) + _others(cells) + verdict
-        )
+            verdict = " " + " -> ".join(figure_text(r.figures[0]) for r in (a, b))
+        lines.append(_names(result) + _others(cells) + verdict)
     if changes:
         lines.append(
             f"Geometric mean of {len(changes)} changes: {statistics.geometric_mean(changes) - 1:+.1%}"
@@ -95,15 +81,19 @@ def comparison(before: Run, after: Run) -> str:
     return "\n".join(lines)
 
 
+def _names(result: Result) -> str:
+    return _NAMES.format(label(result), plain(result.shape), plain(result.dtype), result.mode)
+
+
 def _others(cells: Sequence[str]) -> str:
-    return "".join(f" {cell:>9}" for cell in cells)
+    return "".join(f" {cell:>11}" for cell in cells)
 
 
 def _ratio(ratio: float | str | None) -> str:
     return f"{ratio:.2f}x" if isinstance(ratio, float) else plain(ratio or "-")
 
 
-def _figure(figure: Figure) -> str:
+def figure_text(figure: Figure) -> str:
     text = f"{figure.value:.{0 if figure.value >= 100 else 2}f}{figure.unit} {figure.name}".strip()
     if limit := figure.at_least or figure.at_most:
         text += f" ({'>=' if figure.at_least else '<='} {limit:g} {'MISS' if figure.is_missed else 'met'})"

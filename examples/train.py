@@ -105,9 +105,12 @@ def main() -> None:
     stock_row = train("stock", with_stock, arguments.steps)
 
     print(f"\n{'final loss':>17}{'median step':>14}{'first step':>14}\n{gems_row}\n{stock_row}")
-    print(f"\nIn one step, {calls.summary()}.")
+    mode = "gems.enable(force=True)" if arguments.force else "plain gems.enable()"
+    print(f"\nIn one step under {mode}, {calls.summary()}.")
     if not arguments.force:
-        print("Without --force, ops that gems would not speed up stay with torch.")
+        print(
+            "The calls that gems would not speed up stay with torch. --force gives it all that it can serve."
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Whole models, built from their configurations with random weights. Shapes are batch x length, or x side."""
 
-import copy
 from functools import partial
 
 import torch
@@ -8,8 +7,8 @@ import torch
 from examples import train
 
 from ..case import FLOAT32, Model, PerDevice, Shapes, at_least
+from ..workloads import DECODED_TOKENS, Decoding, Inference, Steps, TensorsOnly, Training
 
-DECODED_TOKENS = 8
 BFLOAT16 = PerDevice("bfloat16", "bfloat16")
 SMOLLM2 = {
     "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
@@ -21,8 +20,15 @@ LLAMA_1B = {
 }  # fmt: skip
 
 
-def demo(device, dtype, batch, length):
-    return partial(train.make_step, device, steps=1000)
+class Demo:
+    """The demo builds its own model, in one shape and dtype."""
+
+    def __init__(self, device, dtype, batch, length):
+        self.device = device
+
+    def steps(self, prepare=None):
+        step = train.make_step(self.device, steps=1000)
+        return Steps(step, step)
 
 
 def gpt2_training(layers, device, dtype, batch, length):
@@ -32,7 +38,7 @@ def gpt2_training(layers, device, dtype, batch, length):
     with device:
         model, tokens = GPT2LMHeadModel(config), torch.randint(config.vocab_size, (batch, length))
     model.loss_type = "ForCausalLM"
-    return partial(_training, model, partial(torch.optim.AdamW, lr=1e-4), dtype, tokens, labels=tokens)
+    return Training(model, partial(torch.optim.AdamW, lr=1e-4), tokens, tokens, autocast=dtype)
 
 
 def resnet50_training(device, dtype, batch, side):
@@ -41,40 +47,17 @@ def resnet50_training(device, dtype, batch, side):
     with device:
         model = ResNetForImageClassification(ResNetConfig(num_labels=1000))
         images, labels = torch.randn(batch, 3, side, side), torch.randint(1000, (batch,))
-    return partial(_training, model, partial(torch.optim.SGD, lr=1e-4, momentum=0.9), dtype, images, labels)
+    return Training(model, partial(torch.optim.SGD, lr=1e-4, momentum=0.9), images, labels, autocast=dtype)
 
 
 def llama_training(sizes, device, dtype, batch, length):
     """The weights and the optimiser's state have this dtype too."""
-    model = _llama(sizes | {"use_cache": False}, device, dtype)
+    model = llama(sizes | {"use_cache": False}, device, dtype)
     tokens = torch.randint(sizes["vocab_size"], (batch, length), device=device)
-    return partial(_training, model, partial(torch.optim.AdamW, lr=1e-4), torch.float32, tokens, tokens)
+    return Training(model, partial(torch.optim.AdamW, lr=1e-4), tokens, tokens)
 
 
-def _copy(original, prepare):
-    model = copy.deepcopy(original)
-    if prepare:
-        prepare(model)
-    return model
-
-
-def _training(original, make_optimizer, dtype, inputs, labels, prepare=None):
-    """A 16-bit dtype means autocast."""
-    model = _copy(original, prepare).train()
-    optimizer = make_optimizer(model.parameters())
-
-    def step():
-        with torch.autocast(inputs.device.type, dtype, enabled=dtype != torch.float32):
-            loss = model(inputs, labels=labels).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
-
-    return step
-
-
-def _llama(sizes, device, dtype):
+def llama(sizes, device, dtype):
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     with device:
@@ -84,38 +67,26 @@ def _llama(sizes, device, dtype):
 
 
 def prefill(sizes, device, dtype, batch, length):
-    model, tokens = (
-        _llama(sizes, device, dtype),
-        torch.randint(sizes["vocab_size"], (batch, length), device=device),
-    )
-
-    @torch.no_grad()
-    def step(model):
-        return model(tokens, logits_to_keep=1).logits
-
-    return lambda: partial(step, copy.deepcopy(model))
+    model = TensorsOnly(llama(sizes, device, dtype), lambda model, x: model(x, logits_to_keep=1).logits)
+    return Inference(model, [(torch.randint(sizes["vocab_size"], (batch, length), device=device),)])
 
 
 def decoding(sizes, device, dtype, batch, length):
-    """A step decodes DECODED_TOKENS tokens, one at a time, after a prompt of `length`."""
+    """After a prompt of `length`."""
     from transformers import DynamicCache
 
-    model = _llama(sizes, device, dtype)
+    model = llama(sizes, device, dtype)
     tokens = torch.randint(sizes["vocab_size"], (batch, length + DECODED_TOKENS), device=device)
     cache = DynamicCache(config=model.config)
     # The cache goes by position, since its keyword differs between versions of transformers.
     with torch.no_grad():
         model(tokens[:, :length], None, None, cache, logits_to_keep=1)
     assert cache.get_seq_length() == length
+    return Decoding(model, tokens, cache)
 
-    @torch.no_grad()
-    def step(model, cache):
-        for token in tokens[:, length:].split(1, dim=1):
-            logits = model(token, None, None, cache).logits
-        cache.crop(-DECODED_TOKENS)
-        return logits
 
-    return lambda prepare=None: partial(step, _copy(model, prepare), copy.deepcopy(cache))
+def within(error):
+    return PerDevice(error, error)
 
 
 def on_cpu(shape):
@@ -127,20 +98,36 @@ def on_gpu(shape):
 
 
 DEMO_SHAPE = f"{train.BATCH}x{train.CONTEXT}"
-DEMO = Model("demo", demo, Shapes(DEMO_SHAPE, DEMO_SHAPE), at_least(0.8, None), FLOAT32, 2e-4, quick=True)
+DEMO = Model(
+    "demo",
+    Demo,
+    Shapes(DEMO_SHAPE, DEMO_SHAPE),
+    at_least(0.8, None),
+    FLOAT32,
+    within(2e-4),
+    quick=True,
+    needs=(),
+)
 FORCED_GPU = at_least(None, 0.65)
 Patched = partial(Model, patched=True)
 
 CASES = [
     DEMO,
-    Model("distilgpt2", partial(gpt2_training, 6), on_cpu("4x128"), at_least(1.2), FLOAT32, 1e-4),
-    Model("smollm2_prefill", partial(prefill, SMOLLM2), on_cpu("1x256"), at_least(4), BFLOAT16, 5e-2),
-    Model("smollm2_decode", partial(decoding, SMOLLM2), on_cpu("1x32"), at_least(1.3), BFLOAT16, 5e-2),
-    Model("gpt2", partial(gpt2_training, 12), on_gpu("8x512"), FORCED_GPU, BFLOAT16, 5e-3),
-    Model("llama_decode", partial(decoding, LLAMA_1B), on_gpu("1x128"), FORCED_GPU, BFLOAT16, 5e-2),
-    Model("resnet50", resnet50_training, on_gpu("32x224"), FORCED_GPU, BFLOAT16, 2e-2),
+    Model("distilgpt2", partial(gpt2_training, 6), on_cpu("4x128"), at_least(1.2), FLOAT32, within(1e-4)),
+    Model("smollm2_prefill", partial(prefill, SMOLLM2), on_cpu("1x256"), at_least(4), BFLOAT16, within(5e-2)),
+    Model(
+        "smollm2_decode", partial(decoding, SMOLLM2), on_cpu("1x32"), at_least(1.3), BFLOAT16, within(5e-2)
+    ),
+    Model("gpt2", partial(gpt2_training, 12), on_gpu("8x512"), FORCED_GPU, BFLOAT16, within(5e-3)),
+    Model("llama_decode", partial(decoding, LLAMA_1B), on_gpu("1x128"), FORCED_GPU, BFLOAT16, within(5e-2)),
+    Model("resnet50", resnet50_training, on_gpu("32x224"), FORCED_GPU, BFLOAT16, within(2e-2)),
     Patched(
-        "smollm2_decode_patched", partial(decoding, SMOLLM2), on_cpu("1x32"), at_least(1.8), BFLOAT16, 5e-2
+        "smollm2_decode_patched",
+        partial(decoding, SMOLLM2),
+        on_cpu("1x32"),
+        at_least(1.8),
+        BFLOAT16,
+        within(5e-2),
     ),
     Patched(
         "smollm2_train_patched",
@@ -148,7 +135,7 @@ CASES = [
         on_cpu("4x128"),
         at_least(1.3),
         FLOAT32,
-        1e-4,
+        within(1e-4),
     ),
     Patched(
         "llama_decode_patched",
@@ -156,7 +143,7 @@ CASES = [
         on_gpu("1x128"),
         at_least(None, 1.0),
         BFLOAT16,
-        5e-2,
+        within(5e-2),
     ),
     Patched(
         "llama_train_patched",
@@ -164,7 +151,7 @@ CASES = [
         on_gpu("4x2048"),
         at_least(None, 1.2),
         BFLOAT16,
-        1e-2,
+        within(1e-2),
         memory_at_most=PerDevice(None, 0.6),
     ),
 ]

@@ -1,12 +1,14 @@
 import contextlib
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 
 from benchmarks import cli, jobs, results
 from benchmarks.results import Figure, Result, Run
+from benchmarks.summary import summary
 from gems.tools.timing import Times
 from gems.userfiles import FileError, UserError
 
@@ -88,7 +90,7 @@ def test_results_survive_a_file_and_compare(tmp_path, capsys):
     assert cli.main(["--compare", *paths]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert lines[0] == ["torch:", "1", "->", "2"]
-    assert [line[3:] for line in lines[2:6]] == [
+    assert [line[4:] for line in lines[2:6]] == [
         ["2.00x", "1.00x", "-50%", "SLOWER"],
         ["1.00x", "1.01x", "+1%"],
         ["1.00x", "fallback"],
@@ -97,6 +99,31 @@ def test_results_survive_a_file_and_compare(tmp_path, capsys):
     assert cli.main(["--show", paths[1]]) == 0
     shown = capsys.readouterr().out
     assert "1.50 MISS" in shown and "FALLBACK" in shown and "\x1b" not in shown
+
+
+def test_the_means_of_ops_keep_random_ops_and_modes_apart():
+    rows = [timed(name, ratio) for name, ratio in zip("abc", (1.0, 2.0, 32.0), strict=True)]
+    rows += [replace(row, family="random", ratio=10 * row.ratio) for row in rows]
+    rows += [replace(row, variant="plain", ratio=row.ratio / 2) for row in rows[:3]]
+    assert summary(rows).splitlines()[1:] == [
+        "Ops other than random ones, force=True: geometric mean 4.00x, median 2.00x, of 3 served cases",
+        "Ops other than random ones, enable(): geometric mean 2.00x, median 1.00x, of 3 served cases",
+        "Random ops, force=True: geometric mean 40.00x, median 20.00x, of 3 served cases",
+    ]
+
+
+def test_the_headline_names_its_worst_model_and_those_left_out():
+    a, b, c = (
+        replace(timed(*each), family="headline", variant="plain")
+        for each in zip("abc", (8.0, 0.5, 1.0), strict=True)
+    )
+    a.others, b.others = {"openvino": 3.0}, {"openvino": "wrong"}
+    assert summary([a, b, c.failed("skipped", "needs peft")]).splitlines()[1:] == [
+        "Headline models, enable(): 2 of 3 timed",
+        "  gems: geometric mean 2.00x, median 4.25x, worst 0.50x (b)",
+        "  openvino: geometric mean 3.00x, median 3.00x, worst 3.00x (a), on 1 of them, where gems has 8.00x",
+        "  not in the means: c (skipped)",
+    ]
 
 
 def test_a_damaged_result_file_gives_a_message(tmp_path, capsys):

@@ -10,15 +10,16 @@ import torch
 
 import gems
 from benchmarks import cases, cli, results
-from benchmarks.case import FLOAT32, Model, Shapes, at_least
+from benchmarks.case import FLOAT32, Model, PerDevice, Shapes, at_least
 from benchmarks.worker import Worker, WorkerError
+from benchmarks.workloads import Steps
 from gems.tools import timing
 
 
 @pytest.fixture
 def bench(capsys, monkeypatch, tmp_path):
     """Runs the command briefly and in this process; returns its status, its results and what it printed."""
-    monkeypatch.setitem(cli.EFFORT, "quick", (3, 0.001))
+    monkeypatch.setitem(cli.EFFORT, "quick", (3, 0.001, 0.05))
     monkeypatch.setattr(cli, "_needs_isolation", lambda *_: False)
 
     def run(*words):
@@ -44,7 +45,7 @@ def test_a_run_times_both_sides_and_leaves_gems_disabled(bench, tmp_path):
     assert (status, add.status, add.shape, add.target is not None) == (0, "ok", "300x70", True)
     assert (cos.name, cos.family, cos.status) == ("cos.default", "registry", "ok")
     assert min(add.ratio, add.gems.host, add.stock.call, add.share_of_ceiling) > 0
-    assert f"{add.ratio:.2f}x" in table
+    assert f"{add.ratio:.2f}x" in table and "force=True" in table
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
     assert gems.registered_ops() == []
 
@@ -76,17 +77,23 @@ def test_scaling_rows(bench):
     assert torch.get_num_threads() == threads
 
 
-def test_a_model_is_checked_and_its_memory_measured(bench, add_cases):
-    def build(error, device, dtype, size):
-        def new_step():
-            weights = torch.ones(size, device=device)
-            return lambda: (weights + (error if gems.registered_ops() else 0.0)).sum()
+def model_of(name, compute, **options):
+    def build(device, dtype, size):
+        def steps(prepare=None):
+            step = partial(compute, torch.ones(size, device=device))
+            return Steps(step, step)
 
-        return new_step
+        return SimpleNamespace(steps=steps)
 
     shapes = Shapes("1048576", "1048576")
-    right = Model("right", partial(build, 0.0), shapes, at_least(1), FLOAT32, 1e-4)
-    add_cases(right, replace(right, name="wrong", build=partial(build, 0.1)))
+    return Model(name, build, shapes, at_least(1), FLOAT32, PerDevice(1e-4, 1e-4), **options)
+
+
+def test_a_model_is_checked_and_its_memory_measured(bench, add_cases):
+    add_cases(
+        model_of("right", lambda weights: (weights + 0.0).sum()),
+        model_of("wrong", lambda weights: (weights + (0.1 if gems.registered_ops() else 0.0)).sum()),
+    )
     _, rows, _ = bench("--op", "right", "wrong")
     assert [(row.variant, row.status) for row in (rows[0], rows[2])] == [("force", "ok"), ("force", "wrong")]
     figures = {figure.name: figure.value for figure in rows[0].figures}
@@ -94,6 +101,28 @@ def test_a_model_is_checked_and_its_memory_measured(bench, add_cases):
         8, abs=0.1
     )  # MiB: the weights, and their sum with a number
     assert figures["calls served"] == 100
+
+
+def test_the_headline_is_plain_and_accounts_for_every_model(bench, monkeypatch):
+    models = [
+        model_of("unserved", lambda weights: weights[:1]),
+        model_of("absent", torch.sum, needs=("no_such_package",)),
+        model_of("raises", lambda weights: 1 / 0),
+    ]
+    monkeypatch.setattr(cases, "family", lambda name: models * (name == "headline"))
+    status, rows, table = bench("--headline")
+    assert [(row.mode, row.status) for row in rows] == [
+        ("enable()", each) for each in ("ok", "skipped", "error")
+    ]
+    assert (status, rows[0].target, rows[0].figures[0].value) == (1, 0.98, 0)
+    assert "SKIPPED: needs no_such_package" in table
+    assert f"worst {rows[0].ratio:.2f}x (unserved)" in table
+
+
+@pytest.mark.parametrize("budget", ["0", "nan", "inf"])
+def test_a_budget_must_be_a_time(budget, capsys):
+    assert cli.main(["--headline", "--budget", budget]) == 2
+    assert "--budget takes" in capsys.readouterr().err
 
 
 def test_a_worker_outlives_a_crash_and_a_hang():
