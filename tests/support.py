@@ -7,7 +7,7 @@ import gems
 
 from .conformance.calls import DTYPES, FLOATS, INTEGERS, Call, overload
 from .conformance.compare import Rules, difference, first_line
-from .conformance.outcome import asserts_on_device, run
+from .conformance.outcome import TRANSFERS, asserts_on_device, run
 
 __all__ = [
     "DEVICE",
@@ -62,8 +62,7 @@ def needs(*names):
 
 def fallbacks_of(calls):
     """Those that `gems.record()` counted, less copies to and from the host, which are no kernel's work."""
-    transfers = {(name, "tensors on several devices") for name in ("_to_copy.default", "copy_.default")}
-    return [fallback for fallback in calls.fallbacks if fallback not in transfers]
+    return [fallback for fallback in calls.fallbacks if fallback not in TRANSFERS]
 
 
 def _run_both(call, gradients=False):

@@ -17,6 +17,9 @@ BAD_DATA = re.compile(
     re.IGNORECASE,
 )
 
+# The fallbacks of copies to and from the host, such as a planner's table. They are no kernel's work.
+TRANSFERS = {(name, "tensors on several devices") for name in ("_to_copy.default", "copy_.default")}
+
 
 @dataclass
 class Outcome:

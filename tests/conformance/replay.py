@@ -12,7 +12,7 @@ from .calls import short, tensors
 from .compare import difference
 from .differences import apply_differences
 from .fallbacks import Fallback
-from .outcome import run
+from .outcome import TRANSFERS, run
 from .semantics import is_random, outside_support, rules_for
 
 
@@ -78,7 +78,7 @@ def _reasons(name, calls):
     What stock's own kernel goes on to call is left out: that depends on the CPU and on torch's version.
     """
     own = {reason for fallen, reason in calls.fallbacks if fallen == name}
-    return own or {f"{reason} (in {fallen})" for fallen, reason in calls.fallbacks}
+    return own or {f"{reason} (in {fallen})" for fallen, reason in calls.fallbacks.keys() - TRANSFERS}
 
 
 def _class_of(case):
@@ -103,7 +103,9 @@ def _general(reason, dtype):
 
 def _fallbacks(name, valid):
     """The cases behind each `Fallback`, from those that did not raise, each with gems' record of it."""
-    served_dtypes = {case.dtype for case, calls in valid if not calls.fallbacks and _class_of(case) == "some"}
+    served_dtypes = {
+        case.dtype for case, calls in valid if not _reasons(name, calls) and _class_of(case) == "some"
+    }
     found = defaultdict(list)
     for case, calls in valid:
         dtype = short(case.dtype)
