@@ -125,6 +125,14 @@ def empty(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | Non
     return builder.add_buffer(buffer, shape, contiguous_strides(shape) if strides is None else strides, dtype)
 
 
+def placeholder(shape: Sequence[int], dtype: torch.dtype, *, on_host: bool = False) -> Array:
+    """A result that nothing writes, such as the generator's state that attention returns without dropout."""
+    builder, buffer = active.get(), Buffer(is_on_host=on_host)
+    builder.steps.append(Allocate(buffer))
+    builder.layouts[buffer] = Array(buffer, tuple(shape), Strides(contiguous_strides(shape)), dtype)
+    return builder.layouts[buffer]
+
+
 def draw_seed(generator: Argument | None) -> Array:
     """One random int64, new on every run."""
     seed = empty((1,), torch.int64)

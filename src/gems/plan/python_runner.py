@@ -100,7 +100,9 @@ class PythonRunner:
             case steps.Allocate(buffer):
                 whole, backend = self.layouts[buffer], self.backend
                 allocator = backend.allocator(whole.span_bytes) if backend.allocator else None
-                allocate = allocator or torch_internals.allocator(backend.device_type)
+                allocate = allocator or torch_internals.allocator(
+                    "cpu" if buffer.is_on_host else backend.device_type
+                )
                 layout = ", ".join(map(self._bind, (whole.shape, tuple(whole.strides), whole.dtype)))
                 return [
                     f"{self._holder(buffer)} = {self._bind(allocate)}({layout})",

@@ -6,7 +6,6 @@ whose pattern each draws in its own way, so such calls stay with torch in both p
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +15,7 @@ from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import HALVES
 from ...meta.shapes import cdiv, strides_in_order
-from ...plan.builder import active, empty, host_call
-from ...plan.values import Deferred
+from ...plan.builder import empty, placeholder
 from ...templates.copying import empty_like, fill
 from .backward import backward
 from .forward import forward
@@ -41,7 +39,7 @@ def efficient(
     if with_logsumexp and padded > m:
         fill(logsumexp.narrow(2, m, padded - m), math.inf)
     forward(call, out, logsumexp.narrow(2, 0, m) if with_logsumexp else None)
-    return out, logsumexp, _unset((), torch.int64, "cpu"), _unset((), torch.int64, "cpu")
+    return out, logsumexp, *(placeholder((), torch.int64, on_host=True) for _ in range(2))
 
 
 @op("_scaled_dot_product_efficient_attention_backward", dtypes=_EFFICIENT_TYPES, unread=_RANDOM_STATE)
@@ -102,7 +100,7 @@ def flash_forward(
     logsumexp = empty(call.q.shape[1:3] if q_starts else call.q.shape[:3], torch.float32)
     forward(call, _by_head(out, q_starts), logsumexp.expand(call.q.shape[:3]), empty_logsumexp=math.inf)
     state = [((2,), torch.uint64), ((), torch.uint64)] if _IS_CUDA_BUILD else [((), torch.int64)] * 2
-    return out, logsumexp, *(_unset(*each) for each in state), empty((0,), q.dtype)
+    return out, logsumexp, *(placeholder(*each) for each in state), empty((0,), q.dtype)
 
 
 @op("_flash_attention_backward", dtypes=HALVES, unread=_RANDOM_STATE)
@@ -176,8 +174,3 @@ def _swapped(array: Array) -> Array:
 
 def _by_head(array: Array, starts: Array | None) -> Array:
     return packed(array, starts) if starts else _swapped(array)
-
-
-def _unset(shape: tuple[int, ...], dtype: torch.dtype, device: str | None = None) -> Deferred:
-    """In place of a generator's state, which only dropout reads."""
-    return host_call(partial(torch.empty, shape, dtype=dtype, device=device or active.get().device))

@@ -187,14 +187,15 @@ class _Encoder:
     def _step(self, step: steps.Step) -> None:
         match step:
             case steps.Allocate(buffer):
-                whole, device_type = self.plan.layouts[buffer], self.plan.device.type
+                whole = self.plan.layouts[buffer]
+                device = torch.device("cpu") if buffer.is_on_host else self.plan.device
                 self.add(
                     Kind.ALLOCATE, frame.Allocate, slot=self._own_slot(buffer),
-                    function=native.resolve(libtorch.EMPTY_STRIDED[device_type]),
+                    function=native.resolve(libtorch.EMPTY_STRIDED[device.type]),
                     # Kernels see only addresses, so a result that is a bitcast gets its dtype at once.
                     dtype=libtorch.enum_value(self.result_dtypes.get(buffer, whole.dtype)),
-                    options=libtorch.allocation_options(self.plan.device),
-                    host_bytes=whole.span_bytes if device_type == "cpu" else 0, **_layout(whole),
+                    options=libtorch.allocation_options(device),
+                    host_bytes=whole.span_bytes if device.type == "cpu" else 0, **_layout(whole),
                 )  # fmt: skip
             case steps.Alias(buffer, target):
                 self.addresses[buffer] = self._address(target)
