@@ -219,6 +219,10 @@ def storage_id(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def is_gpu_lost_to_a_fork() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
 def keep_busy(device_module: Any, cycles: int) -> None:
     """Queues a kernel that only spins, if the device has one."""
     if hasattr(device_module, "_sleep"):

@@ -65,8 +65,13 @@ def _other_driver(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_on_cpu = all(tensor.is_cpu for tensor in tensors)
     if isinstance(active, CPUDriver):  # Inductor leaves it active after compiling for the CPU.
         return None if is_on_cpu else driver.default
+    from ..torch_internals import is_gpu_lost_to_a_fork  # Only now is torch known to be imported.
+
     # A GPU can reach pinned memory, so such a launch stays where it always went.
-    return CPU_DRIVER if is_on_cpu and not all(tensor.is_pinned() for tensor in tensors) else None
+    # A forked child can neither use its parent's GPU nor ask whether memory is pinned.
+    if is_on_cpu and (is_gpu_lost_to_a_fork() or not all(tensor.is_pinned() for tensor in tensors)):
+        return CPU_DRIVER
+    return None
 
 
 @cache
