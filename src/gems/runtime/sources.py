@@ -19,13 +19,16 @@ def digest_of(paths: Iterable[Path]) -> str:
 def front_end_files() -> list[Path]:
     """Those with plain Python that runs while Triton turns a kernel into IR."""
     helpers = {path for package in _HELPERS_OF_KERNELS for path in (PACKAGE / package).rglob("*.py")}
-    return [
-        path for path in PACKAGE.rglob("*.py") if path in helpers or _declares_builtins(path.read_bytes())
-    ]
+    return [path for path in PACKAGE.rglob("*.py") if path in helpers or _has_code_for_kernels(path)]
 
 
-def _declares_builtins(source: bytes) -> bool:
-    return any(declaration in source for declaration in _DECLARATIONS)
+def _has_code_for_kernels(path: Path) -> bool:
+    """Kernels also build named tuples, whose order of fields goes into their code."""
+    source, has_kernels = (
+        path.read_bytes(),
+        path.relative_to(PACKAGE).parts[0] in ("templates", "ops", "fused"),
+    )
+    return any(each in source for each in _DECLARATIONS) or (has_kernels and b"NamedTuple" in source)
 
 
 @cache
