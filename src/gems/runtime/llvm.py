@@ -62,7 +62,7 @@ def _passes() -> Any:
 
 
 @contextmanager
-def _optimised(text: str, target: Target) -> Iterator[Any]:
+def _optimised(text: str, target: Target, fully: bool = False) -> Iterator[Any]:
     # A context frees its modules. After an exception the garbage collector might free it first, and
     # the module then a second time.
     with compiling(), binding.create_context() as context, binding.parse_assembly(text, context) as module:
@@ -70,12 +70,14 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         # A run leaves its builder with callbacks into a stack frame, so none may be used twice.
-        _passes().run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+        builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
+        (builder.getModulePassManager() if fully else _passes()).run(module, builder)
         yield module
 
 
-def object_code(text: str, target: Target) -> bytes:
-    with _optimised(text, target) as module:
+def object_code(text: str, target: Target, *, fully_optimised: bool = False) -> bytes:
+    """`fully_optimised` is for code that was not laid out beforehand: it gets -O2, which also inlines."""
+    with _optimised(text, target, fully_optimised) as module:
         return bytes(_machine(target).emit_object(module))
 
 

@@ -64,9 +64,12 @@ def load(*exports: Any, find: Callable[[str], int] = resolve) -> Program:
     module = Module()
     for export in exports:
         (module.static if isinstance(export, type) else module.function)(export)
-    definitions = [translate(module, each) for each in module.functions]  # The list grows with each call.
+    # The list grows with each call that is translated.
+    definitions = [translate(module, each, is_exported=each in exports) for each in module.functions]
     source, target = "\n".join([*module.globals.values(), *definitions]), llvm.host_target()
     imports = {symbol: find(symbol) for symbol in module.imports}
-    code = disk.fetch(f"{llvm.VERSION} {target} {source}", lambda: llvm.object_code(source, target))
+    code = disk.fetch(
+        f"{llvm.VERSION} {target} {source}", lambda: llvm.object_code(source, target, fully_optimised=True)
+    )
     addresses = llvm.link(code, imports, list(map(symbol_of, exports)))
     return Program(dict(zip(exports, addresses, strict=True)))

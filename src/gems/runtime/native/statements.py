@@ -25,9 +25,9 @@ def _definitions_in(path: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
 
 
-def translate(module: Module, function: Function) -> str:
+def translate(module: Module, function: Function, is_exported: bool) -> str:
     """Its definition in LLVM IR."""
-    return _Translator(module, function).definition()
+    return _Translator(module, function).definition("" if is_exported else "internal")
 
 
 class _Translator(Expressions):
@@ -38,14 +38,14 @@ class _Translator(Expressions):
         self.cleanup: list[ast.stmt] = []  # The `finally` block, inside its `try`.
         self.personality = ""
 
-    def definition(self) -> str:
+    def definition(self, linkage: str) -> str:
         code, parameters = self.code, []
         for name, annotation in self.signature.parameters.items():
             parameters.append(f"{scalar_of(annotation).llvm} %{name}.given")
             self._assign(ast.Name(name), code.widen(f"%{name}.given", annotation))
         self._block(_definitions_in(inspect.getfile(self.function))[self.function.__name__].body)
         code.lines.append("ret void" if self.signature.result is None else "unreachable")
-        head = f"{self.signature.llvm_result} @{symbol_of(self.function)}({', '.join(parameters)})"
+        head = f"{linkage} {self.signature.llvm_result} @{symbol_of(self.function)}({', '.join(parameters)})"
         # Without `uwtable` an exception of torch's could not pass through.
         return "\n".join(
             [f"define {head} uwtable {self.personality} {{", *code.allocations, *code.lines, "}"]
