@@ -82,7 +82,7 @@ def test_nor_does_it_run_for_a_declined_call():
     with gems.use_gems(force=True), gems.record() as calls:
         x * x
         with python_calls() as names:
-            x * x, x[1:] * x[1:]
+            x * x, x[2:] * x[2:]
     assert names == [] and calls.fallbacks == {("mul.Tensor", "dtype complex64"): 3}
 
 

@@ -78,6 +78,18 @@ def interrupted():
     assert calls.handled["mm.default"] > 2
 
 
+def preloaded_openmp():
+    """A copy of the runtime under another name is preloaded, and so is the one that torch calls."""
+    x = torch.ones(1 << 20)
+    torch.set_num_threads(3)
+    x.exp()
+    threads = len(os.listdir("/proc/self/task"))
+    with gems.use_gems(only=["exp"], force=True, devices="cpu"), gems.record() as calls:
+        x.exp()
+    assert calls.handled["exp.default"] == 1
+    assert len(os.listdir("/proc/self/task")) == threads, "gems started a second team of threads"
+
+
 def import_changes_nothing():
     assert "llvmlite" not in sys.modules and "gems.ops" not in sys.modules
     with gems.record() as calls:

@@ -1,9 +1,11 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch  # noqa: F401  It loads OpenMP.
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ["-m", "tests.robustness.programs"]
@@ -44,3 +46,12 @@ def test_eight_processes_on_one_cold_cache(tmp_path):
     for process in processes:
         assert "gems" not in finish(process)
     assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_kernels_run_on_a_preloaded_openmp_runtime(tmp_path):
+    loaded = re.search(r"/\S+/libgomp\S*", Path("/proc/self/maps").read_text())
+    if not loaded:
+        pytest.skip("this torch does not use GNU's OpenMP")
+    # The loader would take a library with the same SONAME for torch's own.
+    (tmp_path / "libcopy.so").write_bytes(Path(loaded[0]).read_bytes().replace(b"libgomp", b"libcopy"))
+    finish(start(*PROGRAMS, "preloaded_openmp", LD_PRELOAD=str(tmp_path / "libcopy.so")))
