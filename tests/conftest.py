@@ -87,6 +87,16 @@ def plans_made(monkeypatch):
     return counts
 
 
+@pytest.fixture
+def rules_that_serve_nothing(monkeypatch):
+    """Plain `enable()` registers no op, whatever this machine's rules say."""
+    from gems.backends.defaults import DefaultRule
+    from gems.dispatch import choice
+
+    monkeypatch.setattr(choice, "rules_for", lambda *_: [DefaultRule(serve=False)])
+    monkeypatch.setattr(choice, "_why_never_served", choice._why_never_served.__wrapped__)
+
+
 @pytest.fixture(autouse=True)
 def _reproducible():
     import torch

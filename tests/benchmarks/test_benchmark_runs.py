@@ -61,7 +61,7 @@ def test_failures_are_rows_without_a_ratio_and_the_run_goes_on(bench, add_cases)
     status, rows, table = bench("--op", "declined,partly,wrong,raises,add", "--shape", "30x7")
     assert [row.status for row in rows] == ["fallback", "fallback", "wrong", "error", "ok"]
     assert [row.ratio is None for row in rows] == [True] * 4 + [False]
-    assert "complex64" in rows[0].note and "not registered" in rows[1].note
+    assert "complex64" in rows[0].note and "gems has no kernel" in rows[1].note
     assert status == 1 and "ERROR: ZeroDivisionError" in table
 
 

@@ -13,6 +13,7 @@ from gems import debug
 from gems.backends.selection import backend_for
 from gems.debug import VerificationError
 from gems.dispatch.catalogue import operators_of
+from gems.dispatch.names import meanings_on
 
 aten = torch.ops.aten
 
@@ -45,6 +46,7 @@ def plant(monkeypatch):
 
     def planted(overload, function):
         operators = operators_of(backend_for("cpu"))
+        monkeypatch.setitem(meanings_on(backend_for("cpu")), overload.__name__, {overload.__name__})
         monkeypatch.setitem(operators, overload.__name__, operators["cos.default"])
         monkeypatch.setattr(verify_module, "_entry", lambda *_: function)
         return verify(overload.__name__)

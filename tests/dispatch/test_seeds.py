@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gems
 from gems.backends.selection import selected_backend
-from gems.dispatch import switch
+from gems.dispatch import choice
 from gems.dispatch.catalogue import operators_of
 from gems.dispatch.entry import make_entry
 from gems.dispatch.planning import Planning
@@ -153,7 +153,7 @@ def test_a_vendors_defaults_cannot_change_the_draws(monkeypatch, tmp_path):
     (tmp_path / "defaults.toml").write_text("[[rule]]\nserve = true\n")
     backend = selected_backend()
     eager = replace(backend, tables=(str(tmp_path), *backend.tables))
-    monkeypatch.setattr(switch, "selected_backend", lambda: eager)
+    monkeypatch.setattr(choice, "selected_backend", lambda: eager)
     with gems.use_gems(only=["add.Tensor", *RANDOM_OPS]):
         assert gems.registered_ops() == ["add.Tensor"]
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import gems
 from gems.backends.selection import selected_backend
-from gems.dispatch import switch
+from gems.dispatch import choice
 from tests.support import DEVICE, make
 
 MEMORY = make(1 << 18, low=-1, high=1)
@@ -74,7 +74,7 @@ def test_the_rules_decline_new_shapes_without_python(monkeypatch, plans_made, tm
         "[[rule]]\nfewer_than = 100\nserve = false\n[[rule]]\nserve = true"
     )
     backend = replace(selected_backend(), tables=(tmp_path, *selected_backend().tables))
-    monkeypatch.setattr(switch, "selected_backend", lambda: backend)
+    monkeypatch.setattr(choice, "selected_backend", lambda: backend)
     monkeypatch.setenv("GEMS_NATIVE", "1")
     with gems.use_gems("neg.default"), gems.record() as calls:
         for length in range(2, 100):

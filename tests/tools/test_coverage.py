@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import gems
+from gems.dispatch.choice import BY_DEFAULT, KEEPS_SEEDS, NO_KERNEL, NOT_ENABLED, NOT_SELECTED
+from gems.dispatch.planning import STOCK_IS_FASTER
 from gems.tools import coverage
-from gems.tools.coverage import NOT_REGISTERED
 
 
 def counted(function, only):
@@ -23,8 +24,34 @@ def x():
 def test_an_op_that_was_never_registered_counts_against_gems(x):
     calls = counted(lambda: (x + x + x).exp(), only=["add"])
     assert calls.served == {"add.Tensor": 2}
-    assert calls.stock == {("exp.default", NOT_REGISTERED): 1}
+    assert calls.stock == {("exp.default", NOT_SELECTED): 1}
     assert calls.summary() == "gems served 2 of 3 calls (66.6%)"
+
+
+def test_each_cause_of_a_stock_call_is_told_apart(x, rules_that_serve_nothing):
+    def program():
+        return x * x, x.exp(), x.clone().uniform_(), torch.linalg.svdvals(x), x.cfloat().neg()
+
+    with gems.use_gems(only=["mul", "uniform", "neg"], force="neg"):
+        with gems.use_gems(only="exp", force=True):
+            pass
+        with coverage.measure() as calls:
+            program()
+    reasons = {name.partition(".")[0]: reason for name, reason in calls.stock}
+    expected = {"mul": BY_DEFAULT, "exp": NOT_SELECTED, "uniform_": KEEPS_SEEDS, "_linalg_svd": NO_KERNEL}
+    assert expected.items() <= reasons.items()
+    parts = calls.report().split("\n\n")
+    for name, cause in (expected | {"neg": "declined"}).items():
+        [part] = (part for part in parts if f"  {name}." in part)
+        assert cause in part.splitlines()[0]
+    with coverage.measure() as calls:
+        x * x
+    assert calls.stock == {("mul.Tensor", NOT_ENABLED): 1}
+
+
+def test_a_size_that_the_rules_decline_is_left_by_default():
+    report = coverage.Coverage(stock=Counter({("mm.default", STOCK_IS_FASTER): 3})).report()
+    assert BY_DEFAULT in report and "declined" not in report
 
 
 def test_views_allocations_and_item_are_set_aside(x):
@@ -57,7 +84,7 @@ def test_a_stock_kernel_earns_nothing_for_its_inner_calls(x):
     with gems.record() as recorded:
         calls = counted(lambda: torch.addmm(bias, x, x.T), only=["copy_"])
     assert recorded.handled or gems.device().type != "cpu"
-    assert (calls.served, calls.stock) == ({}, {("addmm.default", NOT_REGISTERED): 1})
+    assert (calls.served, calls.stock) == ({}, {("addmm.default", NOT_SELECTED): 1})
 
 
 def test_a_composite_that_computes_by_itself_counts_against_gems():

@@ -35,11 +35,19 @@ def script(tmp_path, monkeypatch):
 def test_a_script_runs_as_main_and_is_reported(cli, script, order):
     status, out, report = cli("run", "--force", *(word.format(script) for word in order.split()))
     assert (status, out) == (0, "__main__ ['a', '--force'] 7\n")
-    assert re.search(
-        r"Served by gems:.* add\.Tensor.*Left to stock.*svd\S*: not registered", report, re.DOTALL
-    )
+    assert re.search(r"Served by gems:.* add\.Tensor.*gems has no kernel.*svd", report, re.DOTALL)
 
 
+def test_the_options_take_the_names_that_enable_takes(cli, script, rules_that_serve_nothing):
+    options = ["--only", "Norms,f.GELU", "--unused", "log_softmax", "--force-ops", "softmax,F.gelu"]
+    assert cli("run", *options, script).status == 0
+    ops = {name.partition(".")[0] for name in gems.registered_ops()}
+    assert ops == {"_softmax", "_softmax_backward_data", "gelu", "gelu_", "gelu_backward"}
+    status, _, error = cli("run", "--force-ops", "layernorm", script)
+    assert status == 2 and "layer_norm" in error
+
+
+@pytest.mark.filterwarnings("ignore:gems registers no op")
 def test_random_numbers_are_torchs_unless_the_fast_ones_are_asked_for(cli, script):
     for options, is_fast in (("", False), ("--random fast", True), ("--force --random torch", False)):
         assert cli("run", *options.split(), "--only", "multinomial", script).status == 0

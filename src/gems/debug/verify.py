@@ -12,11 +12,13 @@ from functools import cache
 from typing import Any
 
 from ..backends.backend import Backend
-from ..dispatch.catalogue import Names, operators_of
+from ..dispatch.catalogue import operators_of
+from ..dispatch.choice import Devices, selection
 from ..dispatch.entry import make_entry
+from ..dispatch.names import Names
 from ..dispatch.planning import Planning
 from ..dispatch.registry import Operator, name_for
-from ..dispatch.switch import Devices, disable, registered_ops, selection, use_gems
+from ..dispatch.switch import disable, registered_ops, use_gems
 from ..interop import torch_internals
 from ..userfiles import StrPath
 from .calls import Call, RandomState

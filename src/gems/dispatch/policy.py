@@ -1,4 +1,7 @@
-"""What the user chose with `enable`'s `force` and `random`, and what that leaves to torch."""
+"""What the user chose with `enable`'s `force` and `random`, and what that leaves to torch.
+
+Each registered overload has a policy of its own, since `force` may name some and not others.
+"""
 
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, get_args
@@ -23,6 +26,7 @@ class Policy(NamedTuple):
 
     @classmethod
     def of(cls, force: bool, random: Random | None) -> "Policy":
+        """For the overloads that `force` does not name. Names never have a say in `may_draw`."""
         if random is not None and random not in RANDOM_CHOICES:
             raise ValueError(f'random must be "torch" or "fast", not {random!r}')
         is_forced = bool(force) or is_switched_on("GEMS_FORCE")

@@ -1,29 +1,23 @@
 """Turns gems' kernels on and off."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
-import torch
 from triton import knobs
 
 from ..backends.backend import Backend
-from ..backends.defaults import rules_for
-from ..backends.selection import backend_for, selected_backend
-from ..backends.tiles import tables_of
 from ..interop import torch_internals
 from ..interop.torch_internals import Overload
 from ..runtime.locks import fork_safe_lock
 from ..warning import KernelWarning
-from .catalogue import Names, operators_of, select
-from .native.availability import why_not_native
-from .policy import Policy, Random
+from .catalogue import operators_of
+from .choice import NO_KERNEL, NOT_ENABLED, Choice, Devices, Force, choose
+from .names import Names
+from .policy import Random
 from .redirecting import Route, register_routes, routes_to
 from .registration import Registration, Shield, Undo, new_library, retired, shields_for
-
-Devices = Iterable[str | torch.device] | str | torch.device | None
 
 
 class _Redirection(NamedTuple):
@@ -43,56 +37,47 @@ class _Redirection(NamedTuple):
 
 _lock = fork_safe_lock()
 _in_force: dict[Registration | _Redirection | Shield, Undo] = {}
+_left_out: dict[tuple[Backend, str], str] = {}  # Of the choice that is in force.
 
 
 def enable(
     only: Names = None,
     unused: Names = None,
     *,
-    force: bool = False,
+    force: Force = False,
     devices: Devices = None,
     random: Random | None = None,
 ) -> None:
     """Registers gems' kernels, in place of those that an earlier call registered.
 
-    `only` and `unused` name ops ("add") or overloads ("add.Tensor"). Without `force`, or
-    `GEMS_FORCE=1`, the calls on which torch is faster stay with torch.
+    `only`, `unused` and `force` name functions of torch ("layer_norm"), families ("norms"), ops ("add") or
+    overloads ("add.Tensor"). The calls on which torch is faster stay with torch, but for the ops that `force`
+    names. `force=True`, or `GEMS_FORCE=1`, forces all.
 
     With `random="torch"` a seed gives the numbers that it gives in stock torch. With "fast" it gives others,
-    from gems' own kernels. The default is "fast" if gems is forced, and otherwise "torch".
+    from gems' own kernels. The default is "fast" if all ops are forced, and otherwise "torch".
     """
-    policy = Policy.of(force, random)
-    if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
-        warnings.warn("gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, 2)
-        only = ()
-    wanted = set()
-    for backend, names in selection(only, unused, devices).items():
-        served = [name for name in names if _is_ever_served(backend, name, policy)]
-        is_native = bool(served) and why_not_native(backend) is None
-        if not is_native:
-            served = [name for name in served if not _has_python_override(backend, name)]
-        wanted |= {Registration(backend, name, policy, is_native) for name in served}
-    _switch_to(wanted)
+    _switch_to(_choose_and_warn(only, unused, force, devices, random, stacklevel=3))
 
 
 def disable() -> None:
     """Restores stock torch."""
-    _switch_to(set())
+    _switch_to(Choice())
 
 
 @contextmanager
 def use_gems(
     only: Names = None,
     unused: Names = None,
-    force: bool = False,
+    force: Force = False,
     *,
     devices: Devices = None,
     random: Random | None = None,
 ) -> Iterator[None]:
     """`enable` for the length of a block, after which what was registered before is back."""
-    before = _registrations()
+    before = Choice(_registrations(), _left_out)
     try:
-        enable(only, unused, force=force, devices=devices, random=random)
+        _switch_to(_choose_and_warn(only, unused, force, devices, random, stacklevel=4))
         yield
     finally:
         _switch_to(before)
@@ -103,28 +88,28 @@ def registered_ops() -> list[str]:
     return sorted({registration.name for registration in _registrations()})
 
 
-def selection(only: Names, unused: Names, devices: Devices) -> dict[Backend, set[str]]:
-    """The overloads that `enable`'s arguments name, on each device's backend."""
-    if isinstance(devices, str | torch.device):
-        devices = [devices]
-    only, unused = (each if each is None or isinstance(each, str) else list(each) for each in (only, unused))
-    backends = [selected_backend()] if devices is None else list(map(backend_for, devices))
-    for backend in backends:
-        tables_of(backend)  # A malformed table raises here, rather than failing each op's plan.
-    return {backend: select(backend, only, unused) for backend in backends}
+def why_not_reached(backend: Backend, name: str) -> str:
+    """Why a call of this overload did not come to gems at all."""
+    if reason := _left_out.get((backend, name)):
+        return reason
+    # A registered overload is missed by tensors of another kind, such as sparse ones.
+    if name not in operators_of(backend) or any(each.backend == backend for each in _registrations()):
+        return NO_KERNEL
+    return NOT_ENABLED
 
 
-@cache
-def _is_ever_served(backend: Backend, name: str, policy: Policy) -> bool:
-    operator = operators_of(backend)[name]
-    return policy.allows(operator) and (
-        policy.is_forced or any(rule.serve for rule in rules_for(backend, name, operator.family))
-    )
-
-
-def _has_python_override(backend: Backend, name: str) -> bool:
-    """torch keeps one Python function for each overload and key, so gems' would replace its own for good."""
-    return torch_internals.has_native_dsl_override(operators_of(backend)[name].overload, backend.dispatch_key)
+def _choose_and_warn(
+    only: Names, unused: Names, force: Force, devices: Devices, random: Random | None, stacklevel: int
+) -> Choice:
+    if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
+        warnings.warn(
+            "gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, stacklevel
+        )
+        only = ()
+    choice = choose(only, unused, force, devices, random)
+    for message in choice.warnings:
+        warnings.warn(message, stacklevel=stacklevel)
+    return choice
 
 
 def _registrations() -> set[Registration]:
@@ -132,8 +117,11 @@ def _registrations() -> set[Registration]:
         return {each for each in _in_force if isinstance(each, Registration)}
 
 
-def _switch_to(registrations: set[Registration]) -> None:
+def _switch_to(choice: Choice) -> None:
+    global _left_out
+    registrations = choice.registrations
     with _lock, warnings.catch_warnings():
+        _left_out = choice.left_out
         warnings.filterwarnings("ignore", "Warning only once for all operators")
         wanted: list[Registration | _Redirection | Shield]
         wanted = [*shields_for(registrations), *registrations, *_redirections_of(registrations)]

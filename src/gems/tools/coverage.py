@@ -20,11 +20,25 @@ import torch
 
 import gems
 
+from ..backends.backend import Backend
+from ..backends.selection import selected_backend
+from ..dispatch.choice import (
+    BY_DEFAULT,
+    HAS_PYTHON_OVERRIDE,
+    KEEPS_SEEDS,
+    NO_KERNEL,
+    NOT_ENABLED,
+    NOT_SELECTED,
+)
+from ..dispatch.planning import STOCK_IS_FASTER
+from ..dispatch.switch import why_not_reached
 from ..interop import torch_internals
 from ..interop.torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
 from .results import tensors_in
 
-NOT_REGISTERED = "not registered"
+_DECLINED = "declined by gems' kernel"
+# The parts of a report, in order.
+_CAUSES = (BY_DEFAULT, NOT_SELECTED, KEEPS_SEEDS, NOT_ENABLED, HAS_PYTHON_OVERRIDE, _DECLINED, NO_KERNEL)
 
 _NO_WORK = frozenset(
     """
@@ -59,25 +73,43 @@ class Coverage:
         if self.served:
             lines += ["", "Served by gems:"]
             lines += [f"{calls:>10,}  {name}" for name, calls in self.served.most_common()]
-        if self.stock:
-            lines += ["", "Left to stock torch:"]
-            lines += [f"{calls:>10,}  {name}: {why}" for (name, why), calls in self.stock.most_common()]
-        return "\n".join(lines)
+        return "\n".join(lines + self.left_to_torch())
+
+    def left_to_torch(self, most_rows: int | None = None) -> list[str]:
+        """The report's lines about stock torch's calls, with a part for each cause."""
+        lines = []
+        for cause in _CAUSES:
+            rows = [
+                f"{calls:>10,}  {name}" + ("" if reason == cause else f": {reason}")
+                for (name, reason), calls in self.stock.most_common()
+                if _cause_of(reason) == cause
+            ]
+            if most_rows is not None and len(rows) > most_rows:
+                rows[most_rows:] = [f"{'':>10}  and {len(rows) - most_rows} more"]
+            if rows:
+                lines += ["", f"Stock torch ({cause}):", *rows]
+        return lines
+
+
+def _cause_of(reason: str) -> str:
+    if reason.endswith(STOCK_IS_FASTER):  # It may follow the name of an inner op.
+        return BY_DEFAULT
+    return reason if reason in _CAUSES else _DECLINED
 
 
 @contextmanager
 def measure() -> Iterator[Coverage]:
     """Counts the calls of this thread and of its backward passes. It slows them, so time nothing inside."""
     coverage = Coverage()
-    with _Counting(coverage, gems.device().type):
+    with _Counting(coverage, selected_backend()):
         yield coverage
 
 
 class _Counting(torch_internals.DispatchMode):
-    def __init__(self, coverage: Coverage, device_type: str) -> None:
+    def __init__(self, coverage: Coverage, backend: Backend) -> None:
         super().__init__()
-        self.coverage, self.device_type = coverage, device_type
-        self.device_key = torch_internals.dispatch_key_for(device_type)
+        self.coverage, self.backend, self.device_type = coverage, backend, backend.device_type
+        self.device_key = torch_internals.dispatch_key_for(backend.device_type)
         self.written: list[set[int]] = []  # for each open composite, the memory that its calls wrote
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -107,7 +139,10 @@ class _Counting(torch_internals.DispatchMode):
         elif name in calls.handled or func.namespace == "gems":
             self.coverage.served[name] += 1
         else:
-            self.coverage.stock[name, NOT_REGISTERED] += 1
+            self._count_unreached(name)
+
+    def _count_unreached(self, name: str) -> None:
+        self.coverage.stock[name, why_not_reached(self.backend, name)] += 1
 
     def _open(self, func: Overload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
         self.written.append(set())
@@ -119,7 +154,7 @@ class _Counting(torch_internals.DispatchMode):
         outputs = _memory(_outputs(func, args, result))
         passed_through = set() if is_mutating(func) else _memory(tensors_in((args, kwargs)))
         if outputs - written - passed_through and not _does_no_work(func):
-            self.coverage.stock[_name(func), NOT_REGISTERED] += 1
+            self._count_unreached(_name(func))
         self._note_written(outputs)
         return result
 

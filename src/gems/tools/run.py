@@ -11,7 +11,7 @@ import traceback
 import gems
 
 from ..backends.selection import selected_backend
-from ..dispatch.catalogue import operators_of, select
+from ..dispatch.names import meanings_on, overloads_named
 from ..dispatch.policy import RANDOM_CHOICES
 from ..userfiles import FileError, UserError, read_lines
 from . import coverage
@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--random", choices=RANDOM_CHOICES,
         help="whose random numbers a seed gives: torch's (the default), or gems' faster ones (with --force)",
     )  # fmt: skip
-    for option, meaning in (("--only", "enable only these ops"), ("--unused", "leave these ops to torch")):
+    for option, meaning in (
+        ("--only", "enable only these ops"),
+        ("--unused", "leave these ops to torch"),
+        ("--force-ops", "as --force, for these ops alone"),
+    ):
         parser.add_argument(option, metavar="OPS", help=f"{meaning}: a,b,c or @FILE")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="script.py [ARGS]")
 
@@ -44,7 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise FileError(command[0], "no such script")
     try:
         only, unused = _op_names(arguments.only), _op_names(arguments.unused)
-        gems.enable(only, unused, force=arguments.force, random=arguments.random)
+        forced = _op_names(arguments.force_ops)
+        gems.enable(only, unused, force=arguments.force or forced, random=arguments.random)
     except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
     with coverage.measure() if wants_report else contextlib.nullcontext() as counted:
@@ -60,7 +65,7 @@ def _op_names(option: str | None) -> list[str] | None:
     if option is None:
         return None
     path = option[1:] if option.startswith("@") else None
-    spellings = {name.lower(): name for name in operators_of(selected_backend())}
+    spellings = {name.lower(): name for name in meanings_on(selected_backend())}
     names: list[str] = []
     for number, line in read_lines(path, max_bytes=2**18) if path else [(0, option)]:
         for word in re.findall(r"[^\s,;\"']+", line.lower()):
@@ -69,7 +74,7 @@ def _op_names(option: str | None) -> list[str] | None:
                 continue
             names.append(name)
             try:
-                select(selected_backend(), name, None)
+                overloads_named(selected_backend(), name)
             except ValueError as error:
                 raise (FileError(path, str(error), number) if path else error) from None
     return names
