@@ -64,6 +64,15 @@ BESSELS = "special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_
 
 DIFFERENCES = [
     Difference(
+        "_fused_sgd",
+        "In half types, stock's CPU vector loop reads past the momentum and never stores the parameter."
+        " test_sgd_in_half_types_rounds_the_fp32_step holds the values.",
+        when=lambda case: (
+            gems.device().type == "cpu"
+            and any(each.dtype.itemsize == 2 and each.numel() >= 8 for each in case.call.kwargs["self"])
+        ),
+    ),
+    Difference(
         "_softmax _safe_softmax",
         "Where a probability is nearly 1 its gradient cancels, on both sides, and the median gradient is far"
         " below the terms. test_a_softmax_gradient_is_as_accurate_as_torchs compares the two errors.",

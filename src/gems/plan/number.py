@@ -56,7 +56,7 @@ class Number:
         if dtype == torch.bool:
             return Number(self._converted(bool), bool, dtype)
         if dtype != torch.float64 and self.kind is not bool:
-            self._require_within(*limits(dtype))
+            self.require_within(*limits(dtype))
         if dtype.is_floating_point:
             return Number(self.value, float, opmath(dtype))
         return Number(self._converted(int) if self.kind is float else self.value, int, dtype)
@@ -64,7 +64,7 @@ class Number:
     def _converted(self, kind: type) -> Deferred | Scalar:
         return Converted(self.value, kind) if isinstance(self.value, Deferred) else kind(self.value)
 
-    def _require_within(self, least: int | float, greatest: int | float) -> None:
+    def require_within(self, least: int | float, greatest: int | float) -> None:
         if isinstance(self.value, Deferred):
             active.get().guards.append(InRange(_OUT_OF_RANGE, self.value, least, greatest))
         else:
