@@ -8,8 +8,12 @@ import triton
 import triton.language as tl
 from triton.compiler import ASTSource
 
+import gems
+from gems.backends.cpu import CPU
 from gems.compiler.checking import launch
+from gems.dispatch.entry import forget_plans
 from gems.interop.triton_backend.direct import compile_kernel
+from gems.plan.builder import launcher_of
 from gems.runtime.errors import KernelAssertionError, KernelBoundsError, KernelRaceError
 
 from .fuzz.trial import try_seed
@@ -167,6 +171,19 @@ def test_a_copy_of_a_cached_kernel_names_its_own_file(tmp_path):
         direct = compile_kernel(source, source.hash())
         with pytest.raises(KernelBoundsError, match=path.name):
             direct.launch_checked((2, 1, 1), [x.data_ptr(), y.data_ptr(), 70], [x, y, None])
+
+
+def test_gems_own_ops_are_checked_too(either_entry, monkeypatch, request):
+    monkeypatch.setattr(launcher_of(CPU), "kernels", {})
+    forget_plans()
+    request.addfinalizer(forget_plans)
+    x = torch.ones(100)
+    with gems.use_gems("neg.default", force=True, devices="cpu"), gems.record() as calls:
+        assert x.neg().tolist() == [-1] * 100
+        x.untyped_storage().resize_(60 * x.itemsize)
+        with pytest.raises(KernelBoundsError, match="load at offset 60"):
+            x.neg()
+    assert calls.handled == {"neg.default": 1}
 
 
 def test_direct_launch_and_no_code_when_off(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import gems
+from gems.compiler.loading import Kernel
 from gems.dispatch import entry, failures
 from gems.plan import builder
 from gems.templates import elementwise
@@ -152,6 +153,23 @@ def test_so_does_attention_that_was_led_to_the_fused_op(no_compiler):
     attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, *make(3, 5, 8, high=1))
     with pytest.warns(gems.KernelWarning, match="no compiler today"):
         assert reasons(attend, "gems.attention") == ["kernel failed to compile"]
+
+
+def test_a_launch_that_fails_raises_and_spoils_no_later_call(monkeypatch):
+    x, header_words = torch.ones(9), Kernel.header_words
+
+    def with_endless_scratch(*arguments):
+        address, name, _, *rest = header_words(*arguments)
+        return [address, name, 1 << 60, *rest]
+
+    with gems.use_gems("neg.default", force=True, devices="cpu"), gems.record() as calls:
+        with monkeypatch.context() as patch, pytest.raises(MemoryError, match="scratch memory"):
+            patch.setattr(Kernel, "header_words", with_endless_scratch)
+            entry.forget_plans()
+            x.neg()
+        entry.forget_plans()
+        assert x.neg().tolist() == [-1] * 9
+    assert (calls.handled, calls.fallbacks) == ({"neg.default": 1}, {})
 
 
 def test_a_plan_keeps_no_tensor_alive():

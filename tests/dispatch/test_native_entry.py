@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,6 +85,38 @@ def test_nor_does_it_run_for_a_declined_call():
         with python_calls() as names:
             x * x, x[2:] * x[2:]
     assert names == [] and calls.fallbacks == {("mul.Tensor", "dtype complex64"): 3}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=["served", "declined"])
+def test_a_call_ends_while_another_thread_holds_the_gil(dtype):
+    # TorchScript runs without the GIL, so the product starts only once this thread has taken that.
+    multiply = torch.jit.CompilationUnit("""
+        def f(may_start: Tensor, x: Tensor, out: Tensor):
+            while not bool(may_start):
+                pass
+            torch.mm(x, x, out=out)
+    """).f
+    may_start, x, out = torch.zeros(1), torch.ones(8, 8, dtype=dtype), torch.zeros(8, 8, dtype=dtype)
+    # torch takes the GIL when only Python's reference to a tensor is left. A view holds another.
+    _views = may_start[:], x[:], out[:]
+    # Unlike torch's own accessors, these never release the GIL.
+    flag, product = may_start.numpy(), out.numpy()
+    thread, interval = threading.Thread(target=multiply, args=(may_start, x, out)), sys.getswitchinterval()
+    with gems.use_gems("mm.out", force=True, devices="cpu"):
+        torch.mm(x, x, out=torch.empty_like(out))
+        with gems.record() as calls:
+            sys.setswitchinterval(1000)
+            try:
+                thread.start()
+                flag[0], deadline = 1, time.monotonic() + 60
+                while not product[-1, -1] and time.monotonic() < deadline:
+                    pass
+                seen = product[-1, -1]
+            finally:
+                sys.setswitchinterval(interval)
+            thread.join()
+    assert seen == 8
+    assert (calls.fallbacks if dtype.is_complex else calls.handled).total() == 1
 
 
 def test_a_plan_with_a_host_call_runs_in_python():
