@@ -99,7 +99,7 @@ def on_cpu() -> bool:
 def guard_setting(read: Callable[[], T]) -> T:
     """One of torch's global settings. The plan is made again when it changes.
 
-    A plan runs natively only if plan/native/settings.py knows the function that reads it.
+    A plan runs natively only if `SETTINGS` in interop/libtorch.py has the function that reads it.
     """
     settings = active.get().settings
     if read not in settings:
