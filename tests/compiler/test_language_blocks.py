@@ -53,6 +53,14 @@ def test_reduce_along_every_axis(shape):
     check(cases, x=x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(2, 128, 2), (2, 16, 8), (1, 64, 32), (64, 2, 4)], ids=str)
+def test_reduce_across_many_short_rows(shape, dtype):
+    x, axis = small_integers(*shape, dtype=dtype), int(shape[1] > 2)
+    cases = {f"tl.sum(x, {axis})": x.sum(axis), f"tl.argmax(x, {axis})": x.argmax(axis)}
+    check(cases | {f"tl.reduce_or(x > 3, {axis})": (x > 3).any(axis)}, x=x)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.int64])
 def test_reduce_and_scan_in_other_dtypes(dtype):
     x = small_integers(4, 32, dtype=dtype)

@@ -37,6 +37,13 @@ def product(x, out, n):
     tl.store(out + tile, total, inside[:, None] & inside[None, :])
 
 
+@triton.jit
+def column_sums(x, out, n):
+    rows, columns = tl.arange(0, 64), tl.arange(0, 8)
+    tile = tl.load(x + rows[:, None] * 8 + columns[None, :], columns[None, :] < n - 6, 0)
+    tl.store(out + columns, tl.sum(tile, 0) + tl.argmax(tile, 0))
+
+
 def in_ir(text):
     return lambda lowering: lowering.describe_ir().count(text)
 
@@ -73,6 +80,7 @@ SIGNS = {
     Optimisation.UNMASKED_LOOPS: (normalise, in_llvm("load  <32 x float>"), MORE),
     Optimisation.MASKED_OFF_TAILS: (normalise, in_llvm("fadd <32 x float>"), MORE),
     Optimisation.PREFETCH: (normalise, in_llvm("llvm.prefetch"), MORE),
+    Optimisation.PARTIAL_TOTALS: (column_sums, scratch_bytes, MORE),
 }
 
 

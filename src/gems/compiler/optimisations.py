@@ -20,6 +20,7 @@ class Optimisation(Flag):
     UNMASKED_LOOPS = auto()
     MASKED_OFF_TAILS = auto()
     PREFETCH = auto()
+    PARTIAL_TOTALS = auto()
 
 
 ALL = ~Optimisation(0)

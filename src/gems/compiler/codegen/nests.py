@@ -29,27 +29,25 @@ def lower_nest(context: Context, nest: Nest) -> None:
         # A short row would leave too much to the masked vectors, and too many totals to combine.
         wide = min(wide, max(nest.shape[axis] // 4, context.target.lanes))
     upcoming = accesses_to_prefetch(context, nest)
+    reductions = [op for op in nest.statements if op.name == "reduce"]
+    across = {op: AcrossRows(context, op) for op in reductions if op.attributes["axis"] != axis}
     with each_position(context.code, nest.shape, skip=[axis]) as outer:
         index = with_coordinate(outer, axis, LANES)
-        reductions = {
-            op: (AlongRow if op.attributes["axis"] == axis else AcrossRows)(context, op, index)
-            for op in nest.statements
-            if op.name == "reduce"
-        }
+        along = {op: AlongRow(context, op, index) for op in reductions if op not in across}
 
         def body(vector: VectorEvaluator) -> bool:
             if isinstance(vector, UnmaskedEvaluator):
                 for access, ahead in upcoming.items():
                     prefetch(vector, access, ahead, index)
             for op in nest.statements:
-                if op in reductions:
-                    reductions[op].accumulate(vector)
+                if op in along:
+                    along[op].accumulate(vector)
+                elif op in across:
+                    across[op].accumulate(vector, index)
                 else:
                     _lower_statement(vector, nest, op, index)
-            return all(
-                reductions[op].is_idempotent(vector)
-                if op in reductions
-                else _has_no_effect(vector, nest, op, index)
+            return not across and all(
+                along[op].is_idempotent(vector) if op in along else _has_no_effect(vector, nest, op, index)
                 for op in nest.statements
             )
 
@@ -59,8 +57,10 @@ def lower_nest(context: Context, nest: Nest) -> None:
             for op in nest.statements
         ) and any(op.name == "store" for op in nest.statements)
         Row(context, nest.shape[axis], wide, body, only_stores).walk()
-        for reduction in reductions.values():
-            reduction.finish()
+        for of_row in along.values():
+            of_row.finish()
+    for of_nest in across.values():
+        of_nest.finish()
 
 
 def _is_buffered(context: Context, nest: Nest, op: Op) -> bool:

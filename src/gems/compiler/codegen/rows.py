@@ -45,6 +45,9 @@ class Row:
             with code.counting(0, self.length, self.narrow) as position:
                 self.body(VectorEvaluator(RowAnalysis(self.uniform, position), position, self.narrow))
             return
+        if self.length == self.narrow:
+            self._walk_one_vector()
+            return
 
         cursor = Slot.holding(code.integer(0))
         preamble: Section = []
@@ -72,9 +75,30 @@ class Row:
                 self._advance_with_masks(analysis, unmasked, cursor)
             code.leave_unless(cursor.get() < self.length, end)
 
+    def _walk_one_vector(self) -> None:
+        """Without a loop or a cursor, what is the same for all rows is worked out once."""
+        code, start = self.code, self.code.integer(0)
+        analysis = RowAnalysis(self.uniform, start)
+        without_masks: Section = []
+        with code.within(without_masks):
+            self.body(unmasked := UnmaskedEvaluator(analysis, start, self.length))
+        if not unmasked.extents:
+            code.current.append(without_masks)
+            return
+        whole, general = code.branch(reduce(operator.and_, [run >= self.length for run in unmasked.extents]))
+        whole.append(without_masks)
+        with code.within(general):
+            if masked_off := self._tail_conditions(unmasked):
+                tail, general = code.branch(reduce(operator.and_, masked_off.values()))
+                if not self.only_stores:
+                    with code.within(tail):
+                        self.body(MaskedOffEvaluator(analysis, start, self.length, list(masked_off)))
+        with code.within(general):
+            self.body(VectorEvaluator(analysis, start, self.length))
+
     def _advance_with_masks(self, analysis: RowAnalysis, unmasked: UnmaskedEvaluator, cursor: Slot) -> None:
         code, start, general = self.code, analysis.start, self.code.current
-        if Optimisation.MASKED_OFF_TAILS in self.enabled and (masked_off := self._tail_conditions(unmasked)):
+        if masked_off := self._tail_conditions(unmasked):
             is_tail = reduce(operator.and_, masked_off.values())
             tail: Section = []
             if not self.only_stores:
@@ -98,6 +122,8 @@ class Row:
 
     def _tail_conditions(self, unmasked: UnmaskedEvaluator) -> dict[MaskedOp, Reg]:
         """For each op where that can be told, whether its mask is false from here to the row's end."""
+        if Optimisation.MASKED_OFF_TAILS not in self.enabled:
+            return {}
         conditions = {}
         for masked in unmasked.masked:
             if self.only_stores and masked.op.name == "load":
