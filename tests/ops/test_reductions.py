@@ -8,7 +8,7 @@ import torch
 from tests.support import check, check_raises, make, tensor
 
 # A shape and the dimension to reduce: along rows and across them, in one part and in several.
-SWEEPS = [((70, 5000), 1), ((2, 150_001), 1), ((50, 1100), 0), ((20_001, 20), 0)]
+SWEEPS = [((70, 5000), 1), ((2, 150_001), 1), ((50, 1100), 0), ((20_001, 20), 0), ((2, 40_001, 3), 1)]
 
 
 @pytest.mark.quick
