@@ -113,7 +113,7 @@ CALLS = {
 # The copies, sums and arithmetic that torch puts around a function's own ops.
 GLUE = """
     copy clone _to_copy fill zero zeros zeros_like new_zeros ones_like scalar_tensor arange repeat sum
-    add sub mul div neg pow rsqrt clamp_min remainder eq ge where masked_fill
+    add sub mul div neg pow rsqrt clamp_min remainder eq ge gt where masked_fill
 """.split()
 
 
