@@ -1,4 +1,7 @@
-"""Tools that find out why a kernel is wrong. docs/debugging.md shows them at work."""
+"""Tools that find out why a kernel is wrong. docs/debugging.md shows them at work.
+
+They may import any package but `tools`.
+"""
 
 from .attention import AttentionTrace, simulate_attention
 from .comparison import Comparison, compare

@@ -1,4 +1,7 @@
-"""Operators that aten lacks, as `torch.library` custom ops. They need no `gems.enable()`."""
+"""Operators that aten lacks, as `torch.library` custom ops. They need no `gems.enable()`.
+
+They may import `ops` and the packages below that.
+"""
 
 from .adamw import adamw_step
 from .attention import attention

@@ -1,4 +1,7 @@
-"""aten's ops, by family. Importing this package declares them all."""
+"""aten's ops, by family. Importing this package declares them all.
+
+It names no vendor, and imports `dispatch` and the packages below that.
+"""
 
 import importlib
 import pkgutil

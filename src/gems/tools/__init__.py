@@ -1,1 +1,1 @@
-"""The `gems` command line."""
+"""The `gems` command line. It may import any other package."""
