@@ -1,5 +1,7 @@
 """Small functions for use inside kernels."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -78,23 +80,31 @@ def read_operand(
     return value
 
 
+class TilePlace(NamedTuple):
+    """Where a tile lies. It spans the last two coordinates."""
+
+    coordinates: Any
+    row_limit: Any
+    column_limit: Any
+    # An array that is constant along a side of the tile is loaded once and then broadcast. A GPU would
+    # otherwise lay it out unlike the other operands, and they would meet through shared memory.
+    BROADCASTS_LOADS: tl.constexpr
+
+
 @triton.jit
 def read_tile(operand, strides, DTYPE: tl.constexpr, place, active, EVICTION: tl.constexpr = _AS_USUAL):
-    """`read_operand`, at a `place` of coordinates, the limits of the last two, and the table's `SPREADS`.
-
-    If that is set, an array that is constant along a side of the tile is loaded once and then broadcast.
-    A GPU would lay it out unlike the other operands, and they would meet through shared memory.
-    """
-    at = place[0]
+    """`read_operand`, at a `TilePlace`."""
+    at = place.coordinates
     LAST: tl.constexpr = len(at) - 1
-    if not place[3] or strides is None:
+    if not place.BROADCASTS_LOADS or strides is None:
         value = read_operand(operand, strides, DTYPE, at, active)
     elif not isinstance(strides[LAST], tl.tensor) and strides[LAST] == 0:
-        value = read_operand(operand, strides, DTYPE, at[:LAST], at[LAST - 1] < place[1])
+        value = read_operand(operand, strides, DTYPE, at[:LAST], at[LAST - 1] < place.row_limit)
         value = tl.broadcast_to(value, active.shape)
     elif not isinstance(strides[LAST - 1], tl.tensor) and strides[LAST - 1] == 0:
         at = at[: LAST - 1] + (tl.zeros((), tl.int32), at[LAST])
-        value = tl.broadcast_to(read_operand(operand, strides, DTYPE, at, at[LAST] < place[2]), active.shape)
+        value = read_operand(operand, strides, DTYPE, at, at[LAST] < place.column_limit)
+        value = tl.broadcast_to(value, active.shape)
     else:
         value = read_operand(operand, strides, DTYPE, at, active, EVICTION)
     return value

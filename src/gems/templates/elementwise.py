@@ -6,22 +6,29 @@ takes a tile of the last two, and finds its place in the others from its id.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ..language.blocks import apply_formula, offset_of, read_tile, store, unravel
+from ..language.blocks import TilePlace, apply_formula, offset_of, read_tile, store, unravel
 from ..meta.array import Array, Strides
-from ..meta.shapes import Shape, cdiv, coalesce, fit
+from ..meta.shapes import Shape, cdiv, coalesce
 from ..meta.symbolic import minimum
 from ..plan.builder import active
-from ..plan.launch import launch, tiles
+from ..plan.launch import launch
 from .operands import Operands
+from .tile_config import RowTiles
 
 _SHORTEST_TRANSPOSED_SIDE = 8
 _LONG_SIDE = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ElementwiseTiles(RowTiles):
+    shortest_row: int = 0
 
 
 @triton.jit
@@ -47,7 +54,7 @@ def _elementwise(
         operands,
         strides,
         types,
-        (coordinates, sizes[RANK - 2], sizes[RANK - 1], SPREADS),
+        TilePlace(coordinates, sizes[RANK - 2], sizes[RANK - 1], SPREADS),
         active,
     )
     for k in tl.static_range(len(outputs)):
@@ -78,20 +85,19 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
         allow_coinciding(outputs[0], arrays[1:])
     layout, sizes, strides = _arrange(shape, arrays)
     facts = {"itemsize": arrays[0].dtype.itemsize, "elements": math.prod(sizes)}
-    config = tiles("elementwise", layout=layout, **facts)
+    config = _ElementwiseTiles.look_up("elementwise", layout=layout, **facts)
     long_dims = [dim for dim, size in enumerate(sizes) if size >= _LONG_SIDE]
-    if sizes[-1] < config.pop("shortest_row", 0) and long_dims:
+    if sizes[-1] < config.shortest_row and long_dims:
         # Rows that fill no vector cost more than strided accesses along a longer dimension.
         order = [*(dim for dim in range(len(sizes)) if dim != long_dims[-1]), long_dims[-1]]
         sizes, *strides = (tuple(own[dim] for dim in order) for own in (sizes, *strides))
-        config = tiles("elementwise", layout="strided", **facts)
-    columns = fit(sizes[-1], config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
-    rows = max(config.pop("BLOCK") // columns, 1)
+        config = _ElementwiseTiles.look_up("elementwise", layout="strided", **facts)
+    rows, columns = config.shape(sizes[-1])
     counts = [*sizes[:-2], *(cdiv(size, rows) for size in sizes[-2:-1]), cdiv(sizes[-1], columns)]
     launch(
         _elementwise, math.prod(counts), outputs, [Strides(own) for own in strides[: len(outputs)]],
         *operands.arguments(strides[len(outputs) :]), sizes, counts,
-        formula, rows, columns, **config,
+        formula, rows, columns, **config.launch_options,
     )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ..language.blocks import apply_formula, offset_of, read_tile, store, unravel
+from ..language.blocks import TilePlace, apply_formula, offset_of, read_tile, store, unravel
 from ..meta.array import Array, Strides
 from ..plan.builder import empty
 from ..plan.launch import launch
@@ -36,7 +36,7 @@ def _map_step(
     coordinates, active, _ = locate(tile, step, bounds, TILE)
     results = apply_formula(
         FORMULA, read_tile, operands, strides, types,
-        (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
+        TilePlace(coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
     )  # fmt: skip
     for k in tl.static_range(len(outputs)):
         store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ..language.blocks import apply_formula, convert, read_tile, reduce_with, store, unravel
+from ..language.blocks import TilePlace, apply_formula, convert, read_tile, reduce_with, store, unravel
 from ..language.combiners import total_type
 from ..meta.array import Array, Strides
 from ..meta.declining import require
@@ -112,14 +112,14 @@ def total_of_step(
         totals = FOLD(
             *apply_formula(
                 PREPARE, READ, operands, strides, types,
-                (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
+                TilePlace(coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
             ),
             active, count, TILE.AXIS,
         )  # fmt: skip
     else:
         values = apply_formula(
             PREPARE, READ, operands, strides, types,
-            (coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
+            TilePlace(coordinates, bounds.kept, bounds.reduced, TILE.BROADCASTS_LOADS), active,
         )  # fmt: skip
         totals = masked_totals(values, active, identity, field_types)
         if not DEFERRED:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from ..meta.shapes import fit
-from ..plan.launch import tiles
+from ..plan.launch import Tiles, tiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,11 @@ class TileConfig:
 
     @classmethod
     def look_up(cls, table: str, **facts: int | str) -> Self:
-        row, names = tiles(table, **facts), {field.name for field in fields(cls)}
+        return cls.of(tiles(table, **facts))
+
+    @classmethod
+    def of(cls, row: Tiles) -> Self:
+        names = {field.name for field in fields(cls)}
         return cls(
             **{name: value for name, value in row.items() if name in names},
             launch_options={name: value for name, value in row.items() if name not in names},

@@ -43,7 +43,7 @@ def tiled_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
     m, n, k, tile_m, tile_n, part_k, parts,
     TOTAL: tl.constexpr, PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, DESCRIBED: tl.constexpr = False,
+    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, USE_TMA: tl.constexpr = False,
 ):  # fmt: skip
     """The inner dimension may be cut into `parts`, each of which has its own matrix in `out`."""
     down, across = tl.cdiv(m, tile_m), tl.cdiv(n, tile_n)
@@ -62,7 +62,7 @@ def tiled_product(
     a_ptr += batch * a_strides[0] + first * a_strides[2]
     b_ptr += batch * b_strides[0] + first * b_strides[1]
     depth, inner = tl.minimum(k - first, part_k), tl.arange(0, BLOCK_K).to(INDEX)
-    if DESCRIBED:
+    if USE_TMA:
         a_tiles = _describe(a_ptr, m, depth, a_strides, BLOCK_M, BLOCK_K)
         b_tiles = _describe(b_ptr, depth, n, b_strides, BLOCK_K, BLOCK_N)
     else:
@@ -70,7 +70,7 @@ def tiled_product(
         b_ptrs = b_ptr + (inner[:, None] * b_strides[1] + columns * b_strides[2])
     total = tl.zeros((BLOCK_M, BLOCK_N), TOTAL)
     for done in range(0, depth, BLOCK_K):
-        if DESCRIBED:
+        if USE_TMA:
             a = _load_described(a_tiles, first_row, done, a_strides)
             b = _load_described(b_tiles, done, first_column, b_strides)
         else:

@@ -1,6 +1,6 @@
 """Plans a batch of matrix products: which kernel, which way round, and in how many parts."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 import triton
@@ -12,14 +12,31 @@ from ...meta.dtypes import FLOATS, opmath
 from ...meta.shapes import cdiv, fit
 from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty, guard_setting, on_cpu
-from ...plan.launch import launch, tiles
+from ...plan.launch import Tiles, launch, tiles
 from ...plan.number import Scalar, number
 from ...templates.copying import contiguous
 from ...templates.elementwise import elementwise
+from ...templates.tile_config import TileConfig
 from .kernels import row_product, tiled_product
 from .tiling import balanced_tile
 
 _SMALLEST_CUT_BLOCK = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MatmulTiles(TileConfig):
+    """The CPU's blas.toml explains `programs`, `min_depth` and `grain`."""
+
+    BLOCK_M: int | None = None  # Without it, the product goes row by row.
+    BLOCK_N: int
+    BLOCK_K: int
+    programs: int
+    min_depth: int
+    BANDS: int = 1
+    grain: tuple[int, int] | None = None
+    transposed: bool = False  # The transposed product is computed, with the tiles for that.
+    repacked: bool = False  # `b` is first copied so that its rows are contiguous.
+    DESCRIBED: bool = False  # Tiles are loaded by TMA, through tensor descriptors.
 
 
 def dot_precision(dtype: torch.dtype, *, like_cudnn: bool = False) -> str:
@@ -56,20 +73,18 @@ def _multiply(
 ) -> None:
     (batch, m, n), k = out.shape, a.shape[2]
     total = opmath(a.dtype) if a.dtype in FLOATS else torch.int64
-    config = _config(a, b, precision)
-    if config.pop("transposed", False) or (n == 1 and m > 1):
+    row = _tiles(a, b, precision)
+    if row.get("transposed") or (n == 1 and m > 1):  # Such a row needs no other entry.
         out, addend = out.transpose(), addend and addend.transpose()
         a, b, m, n = b.transpose(), a.transpose(), n, m
-        config = _config(a, b, precision)
-        config.pop("transposed", None)
-    if config.pop("repacked", False) and _is_along_k(b):
+        row = _tiles(a, b, precision)
+    config = _MatmulTiles.of(row)
+    if config.repacked and _is_along_k(b):
         b = _with_contiguous_rows(b)
 
-    programs, min_depth = config.pop("programs"), config.pop("min_depth")
-    bands = config.pop("BANDS", 1)
-    tile_count = batch * cdiv(m, config.get("BLOCK_M", 1)) * cdiv(cdiv(n, bands), config["BLOCK_N"])
-    parts = maximum(1, minimum(programs // tile_count, k // min_depth))
-    part_k = cdiv(cdiv(k, parts), config["BLOCK_K"]) * config["BLOCK_K"]
+    tile_count = batch * cdiv(m, config.BLOCK_M or 1) * cdiv(cdiv(n, config.BANDS), config.BLOCK_N)
+    parts = maximum(1, minimum(config.programs // tile_count, k // config.min_depth))
+    part_k = cdiv(cdiv(k, parts), config.BLOCK_K) * config.BLOCK_K
     parts = cdiv(k, part_k) if k else 1
     factors = [None if factor == 1 else number(factor).to(total) for factor in (alpha, beta)]
     target, finishing = out, (addend, addend and addend.strides, *factors)
@@ -77,25 +92,29 @@ def _multiply(
         target, finishing = empty((batch * parts, m, n), total), (None,) * 4
 
     operands = (target, target.strides, a, a.strides, b, b.strides, *finishing, m, n, k)
-    if "BLOCK_M" in config:
-        tile = config["BLOCK_M"], config["BLOCK_N"]
-        if grain := config.pop("grain", None):
-            tile = balanced_tile(batch * parts, m, n, *tile, grain)
-            # Unused rows and columns are still cleared and turned, so a block should not be twice too large.
-            for name, side in zip(("BLOCK_M", "BLOCK_N"), tile, strict=True):
-                config[name] = fit(side, min(config[name], _SMALLEST_CUT_BLOCK), config[name])
-        if not (_can_describe(a) and _can_describe(b)):
-            config.pop("DESCRIBED", None)
-        grid = batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1])
-        launch(tiled_product, grid, *operands, *tile, part_k, parts, total, precision, **config)
+    if config.BLOCK_M:
+        tile = block = config.BLOCK_M, config.BLOCK_N
+        if config.grain:
+            tile = balanced_tile(batch * parts, m, n, *block, config.grain)
+            block = _block_for(tile[0], config.BLOCK_M), _block_for(tile[1], config.BLOCK_N)
+        launch(
+            tiled_product, batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1]), *operands, *tile, part_k,
+            parts, total, precision, *block, config.BLOCK_K,
+            USE_TMA=config.DESCRIBED and _can_describe(a) and _can_describe(b), **config.launch_options,
+        )  # fmt: skip
     else:
         launch(
             row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)),
-            BANDS=bands, **config,
+            config.BLOCK_N, config.BLOCK_K, config.BANDS, **config.launch_options,
         )  # fmt: skip
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)
+
+
+def _block_for(side: int, largest: int) -> int:
+    """Unused rows and columns are still cleared and turned, so a block should not be twice too large."""
+    return fit(side, min(largest, _SMALLEST_CUT_BLOCK), largest)
 
 
 def _with_contiguous_rows(matrices: Array) -> Array:
@@ -120,7 +139,7 @@ def _is_along_k(b: Array) -> bool:
     return b.shape[2] == 1 or (b.shape[1] > 1 and abs(b.strides[1]) < abs(b.strides[2]))
 
 
-def _config(a: Array, b: Array, precision: str) -> dict[str, Any]:
+def _tiles(a: Array, b: Array, precision: str) -> Tiles:
     """`tl.dot` takes no wide integers, so those go row by row."""
     (batch, m, k), n = a.shape, b.shape[2]
     return tiles(

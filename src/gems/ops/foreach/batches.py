@@ -17,10 +17,11 @@ from triton.runtime.jit import JITFunction
 from ...language.blocks import apply_formula, read_operand, store
 from ...meta.array import Array
 from ...meta.shapes import cdiv, coalesce
-from ...plan.launch import launch, tiles
+from ...plan.launch import launch
 from ...plan.number import Number
 from ...templates.elementwise import allow_coinciding, elementwise
 from ...templates.operands import Operands
+from ...templates.tile_config import TileConfig
 
 T = TypeVar("T")
 Map = tuple[JITFunction, Array, Sequence[Any]]  # The arguments of `elementwise`.
@@ -74,45 +75,54 @@ def compiled_in(value: Any) -> Any:
     return (value.kind, value.dtype) if isinstance(value, Number) else value
 
 
+@dataclass(frozen=True, kw_only=True)
+class _BatchTiles(TileConfig):
+    BLOCK: int = 1  # A table that batches nothing has none.
+    ARRAYS: int  # In one launch.
+    LARGEST: int  # An array of more elements gets a launch of its own.
+
+
 @dataclass(frozen=True)
 class Batch(Generic[T]):
     """Items whose arrays one launch covers."""
 
     items: list[T]
     sizes: list[int]
-    config: dict[str, Any]
-    length: int
+    tiles: _BatchTiles
 
     def each(self, value_of: Callable[[T], Any]) -> list[Any]:
         return self._padded(list(map(value_of, self.items)))
 
     @property
+    def config(self) -> dict[str, Any]:
+        """The named arguments for `launch`."""
+        return {"BLOCK": self.tiles.BLOCK, **self.tiles.launch_options}
+
+    @property
     def programs(self) -> int:
-        return sum(cdiv(size, self.config["BLOCK"]) for size in self.sizes)
+        return sum(cdiv(size, self.tiles.BLOCK) for size in self.sizes)
 
     @property
     def extents(self) -> tuple[list[int], list[int]]:
         """Where each array starts in the sequence of tiles, and its size; both in elements."""
-        block = self.config["BLOCK"]
+        block = self.tiles.BLOCK
         starts = [0, *accumulate(cdiv(size, block) * block for size in self.sizes[:-1])]
         return self._padded(starts), self._padded(self.sizes)
 
     def _padded(self, values: list[Any]) -> list[Any]:
         """The last is repeated, so that batches of any length share a kernel."""
-        return values + values[-1:] * (self.length - len(values))
+        return values + values[-1:] * (self.tiles.ARRAYS - len(values))
 
 
 def batched(entries: Iterable[tuple[T, int, str | None]]) -> tuple[list[Batch[T]], list[T]]:
     """Each item comes with its size and its kind, if it has one. Also returns those that go alone."""
-    config = tiles("foreach")
-    length, largest = config.pop("ARRAYS"), config.pop("LARGEST")
+    tiles = _BatchTiles.look_up("foreach")
+    length, largest = tiles.ARRAYS, tiles.LARGEST
     groups: dict[Any, list[tuple[T, int]]] = defaultdict(list)
     for position, (item, size, kind) in enumerate(entries):
         groups[(kind, size % 16 == 0) if kind and 0 < size <= largest else position].append((item, size))
     parts = [group[k : k + length] for group in groups.values() for k in range(0, len(group), length)]
-    batches = [
-        Batch([item for item, _ in part], [size for _, size in part], config, length) for part in parts
-    ]
+    batches = [Batch([item for item, _ in part], [size for _, size in part], tiles) for part in parts]
     return [each for each in batches if each.items[1:]], [part[0][0] for part in parts if not part[1:]]
 
 

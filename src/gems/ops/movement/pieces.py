@@ -1,6 +1,7 @@
 """Many copies in few launches."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -8,11 +9,17 @@ import triton
 import triton.language as tl
 
 from ...meta.array import Array
-from ...meta.shapes import cdiv, coalesce, fit
+from ...meta.shapes import cdiv, coalesce
 from ...plan.launch import launch, tiles
 from ...templates.copying import bits, copy
+from ...templates.tile_config import RowTiles
 
 _WIDEST_ACCESS = 16  # Bytes.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CopyTiles(RowTiles):
+    aligns: bool  # Compiles in that all rows start and end on the widest access, where they do.
 
 
 class _Block(NamedTuple):
@@ -24,6 +31,10 @@ class _Block(NamedTuple):
     source_stride: int
     out_stride: int
     out_offset: int
+
+    @property
+    def in_elements(self) -> tuple[int, ...]:
+        return self.columns, self.source_stride, self.out_stride, self.out_offset
 
 
 @triton.jit(do_not_specialize=["firsts", "layouts"])
@@ -74,18 +85,20 @@ def _as_block(out: Array, target: Array, source: Array) -> _Block | None:
 
 
 def _launch(out: Array, blocks: list[_Block], group: int) -> None:
-    widest = max(block.columns for block in blocks)
-    config = tiles("copy_blocks", rows=max(block.rows for block in blocks), itemsize=out.dtype.itemsize)
-    columns = fit(widest, config.pop("MIN_COLUMNS"), config.pop("MAX_COLUMNS"))
-    rows = max(config.pop("BLOCK") // columns, 1)
-    unit = max(_WIDEST_ACCESS // out.dtype.itemsize, 1) if config.pop("aligns") else 1
-    if any(count % unit for block in blocks for count in block[2:]):
+    tallest, widest = max(block.rows for block in blocks), max(block.columns for block in blocks)
+    config = _CopyTiles.look_up("copy_blocks", rows=tallest, itemsize=out.dtype.itemsize)
+    rows, columns = config.shape(widest)
+    unit = max(_WIDEST_ACCESS // out.dtype.itemsize, 1) if config.aligns else 1
+    if any(count % unit for block in blocks for count in block.in_elements):
         unit = 1
     counts = [cdiv(block.rows, rows) * cdiv(block.columns, columns) for block in blocks]
     # A short group is filled up with blocks that get no program, so that it needs no kernel of its own.
     spare = group - len(blocks)
     *firsts, programs = accumulate(counts + [0] * spare, initial=0)
     blocks = blocks + blocks[:1] * spare
-    layouts = [(block.rows, *(count // unit for count in block[2:])) for block in blocks]
+    layouts = [(block.rows, *(count // unit for count in block.in_elements)) for block in blocks]
     sources = [block.source for block in blocks]
-    launch(_copy_blocks, programs, bits(out), sources, firsts, layouts, unit, rows, columns, **config)
+    launch(
+        _copy_blocks, programs, bits(out), sources, firsts, layouts, unit, rows, columns,
+        **config.launch_options,
+    )  # fmt: skip

@@ -6,6 +6,7 @@ one kernel does both, so that the data is read once.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import triton
 import triton.language as tl
@@ -19,6 +20,7 @@ from ...plan.builder import empty
 from ...plan.launch import launch, tiles
 from ...templates.normalization import normalize
 from ...templates.reduction import Reduction, reduce
+from ...templates.tile_config import TileConfig
 from .standardizing import gradient_sums, gradient_terms, input_gradient, weighted
 
 
@@ -60,6 +62,12 @@ def _both_gradients(
     tl.store(partial_ptrs[1] + part * columns + column, of_bias, inside)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OnePassTiles(TileConfig):
+    programs: int
+    min_rows: int  # For each program.
+
+
 def row_gradients(
     out: Array | None, of_parameters: Sequence[Array], dims: range, grad: Array, x: Array,
     mean: Array | None, rstd: Array, weight: Array | None, addend: Array | None = None,
@@ -67,14 +75,15 @@ def row_gradients(
     """`out` gets the input's gradient plus `addend`; `of_parameters`, if any, the weight's and the bias's."""
     rows, columns = math.prod(x.shape[: dims[0]]), math.prod(x.shape[dims[0] :])
     sums, arrays = gradient_sums(x.dtype), (grad, x, mean, rstd, weight)
-    config = tiles("row_gradients", rows=rows, columns=columns)
-    if out and of_parameters and config and all(each.is_contiguous for each in (*arrays, addend) if each):
-        rows_in_part = maximum(cdiv(rows, config.pop("programs")), config.pop("min_rows"))
+    one_pass = tiles("row_gradients", rows=rows, columns=columns)  # Empty where two kernels are faster.
+    if out and of_parameters and one_pass and all(each.is_contiguous for each in (*arrays, addend) if each):
+        config = _OnePassTiles.of(one_pass)
+        rows_in_part = maximum(cdiv(rows, config.programs), config.min_rows)
         parts = cdiv(rows, rows_in_part)
         partials = [empty((parts, *x.shape[dims[0] :]), dtype) for dtype in sums.dtypes]
         launch(
             _both_gradients, parts, out, partials, *arrays, addend, rows, columns, rows_in_part, 1 / columns,
-            sums.dtypes[0], next_power_of_2(columns), **config,
+            sums.dtypes[0], next_power_of_2(columns), **config.launch_options,
         )  # fmt: skip
         reduce(Reduction(plus, sums.identity, sums.dtypes), of_parameters, partials, [0])
         return
