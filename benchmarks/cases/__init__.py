@@ -12,7 +12,17 @@ from . import registry
 OP_FAMILIES = (
     "pointwise movement reduction normalisation random ordering matmul convolution attention".split()
 )
-FAMILIES = [*OP_FAMILIES, "fused", "tiny", "textbook", "headline", "models", "startup", "registry"]
+FAMILIES = [
+    *OP_FAMILIES,
+    "quantized",
+    "fused",
+    "tiny",
+    "textbook",
+    "headline",
+    "models",
+    "startup",
+    "registry",
+]
 
 
 @cache

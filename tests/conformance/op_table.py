@@ -32,7 +32,7 @@ instead, since torch has it only for Apple GPUs. gems registers it with `force=T
 
 | Reason | The call has |
 |---|---|
-| `dtype ...` | A dtype outside the op's row below, or one that the vendor lacks. Complex, quantised and 8-bit float types always fall back |
+| `dtype ...` | A dtype outside the op's row below, or one that the vendor lacks. Complex and quantised types always fall back, as do 8-bit floats outside `_scaled_mm` |
 | `invalid argument`, `invalid value` | Arguments that torch refuses, or a bad value in a tensor, such as an index out of range |
 | `overlapping output` | A written tensor that overlaps itself, or part of another argument |
 | `out= of another shape`, `out= of another dtype` | A non-empty `out=` that torch would resize, or one that the op does not convert to |

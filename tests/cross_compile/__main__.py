@@ -23,7 +23,7 @@ from gems.plan.python_runner import PythonRunner
 from ..emulation import GPUS, compile_for, install
 
 # No GPU's table selects these.
-CPU_KERNELS = {"by_comparing_all", "by_radix"}
+CPU_KERNELS = {"by_comparing_all", "by_radix", "panel_row_product"}
 
 
 class Compiler(NativeLauncher):

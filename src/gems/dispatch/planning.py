@@ -33,6 +33,7 @@ class Planning:
     def plan(self, arguments: Sequence[Any], run_now: Callable[[Plan], Any] | None = None) -> Plan:
         """`arguments` are as `arguments.describe` gives them. See `Builder` for `run_now`."""
         builder = Builder(self.backend, _device_of(self.backend, arguments), run_now)
+        builder.dtypes |= self.operator.dtypes
         token = active.set(builder)
         try:
             with get_torch_device_ctx(builder.device):

@@ -13,6 +13,8 @@ INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.i
 NUMERIC = FLOATS | INTEGERS
 BITWISE = INTEGERS | {torch.bool}
 ALL = NUMERIC | {torch.bool}
+# Only an op that names these gets them, and its kernels see them as bytes.
+FP8 = frozenset({torch.float8_e4m3fn, torch.float8_e5m2})
 
 TRITON_TYPES = {
     torch.bool: tl.int1,

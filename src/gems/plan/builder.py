@@ -56,6 +56,7 @@ class Builder:
         self, backend: Backend, device: torch.device, run_now: Callable[[Plan], Any] | None = None
     ) -> None:
         self.backend, self.device, self.run_now = backend, device, run_now
+        self.dtypes = ALL  # That a buffer may have.
         self.settings: dict[Callable[[], Any], Setting] = {}
         self.guards: list[Guard] = []
         self.steps: list[Step] = []
@@ -66,7 +67,7 @@ class Builder:
     def add_buffer(
         self, buffer: Buffer, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
     ) -> Array:
-        require(dtype in ALL and dtype not in self.backend.missing_dtypes, f"dtype {name_of(dtype)}")
+        require(dtype in self.dtypes and dtype not in self.backend.missing_dtypes, f"dtype {name_of(dtype)}")
         self.layouts[buffer] = Array(buffer, tuple(shape), Strides(strides), dtype)
         return self.layouts[buffer]
 

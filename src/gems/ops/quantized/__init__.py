@@ -1,0 +1,1 @@
+"""Products with weights of eight or four bits."""
