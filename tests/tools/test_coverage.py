@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import gems
+from gems.backends.selection import selected_backend
 from gems.dispatch.choice import BY_DEFAULT, KEEPS_SEEDS, NO_KERNEL, NOT_ENABLED, NOT_SELECTED
 from gems.dispatch.planning import STOCK_IS_FASTER
 from gems.tools import coverage
@@ -47,6 +48,15 @@ def test_each_cause_of_a_stock_call_is_told_apart(x, rules_that_serve_nothing):
     with coverage.measure() as calls:
         x * x
     assert calls.stock == {("mul.Tensor", NOT_ENABLED): 1}
+
+
+def test_a_missing_kernel_is_not_blamed_on_the_rules_for_its_inner_calls(x):
+    with torch.library._scoped_library("foreign", "DEF") as library:
+        key = selected_backend().dispatch_key
+        library.impl(library.define("op(Tensor x) -> Tensor"), lambda x: x.cfloat().neg(), key)
+        with gems.record() as recorded:
+            calls = counted(lambda: torch.ops.foreign.op(x), only="neg")
+    assert recorded.fallbacks and calls.stock == {("foreign.op.default", NO_KERNEL): 1}
 
 
 def test_a_size_that_the_rules_decline_is_left_by_default():

@@ -82,7 +82,7 @@ class Coverage:
             rows = [
                 f"{calls:>10,}  {name}" + ("" if reason == cause else f": {reason}")
                 for (name, reason), calls in self.stock.most_common()
-                if _cause_of(reason) == cause
+                if cause_of(reason) == cause
             ]
             if most_rows is not None and len(rows) > most_rows:
                 rows[most_rows:] = [f"{'':>10}  and {len(rows) - most_rows} more"]
@@ -91,7 +91,7 @@ class Coverage:
         return lines
 
 
-def _cause_of(reason: str) -> str:
+def cause_of(reason: str) -> str:
     if reason.endswith(STOCK_IS_FASTER):  # It may follow the name of an inner op.
         return BY_DEFAULT
     return reason if reason in _CAUSES else _DECLINED
@@ -101,11 +101,11 @@ def _cause_of(reason: str) -> str:
 def measure() -> Iterator[Coverage]:
     """Counts the calls of this thread and of its backward passes. It slows them, so time nothing inside."""
     coverage = Coverage()
-    with _Counting(coverage, selected_backend()):
+    with Counting(coverage, selected_backend()):
         yield coverage
 
 
-class _Counting(torch_internals.DispatchMode):
+class Counting(torch_internals.DispatchMode):
     def __init__(self, coverage: Coverage, backend: Backend) -> None:
         super().__init__()
         self.coverage, self.backend, self.device_type = coverage, backend, backend.device_type
@@ -123,28 +123,37 @@ class _Counting(torch_internals.DispatchMode):
         if key != DispatchKey.CompositeImplicitAutograd and _does_no_work(func):
             return _call(func, args, kwargs)
         is_ordinary = not types and all(map(_is_plain, tensors)) and not _has_refused_number(func, args)
-        if key is not None and is_ordinary and func.namespace != "gems":
-            return self._open(func, key, args, kwargs)
+        if key is not None and is_ordinary and func.namespace != "gems" and self.opens(func):
+            return self.open(func, key, args, kwargs)
         with gems.record() as calls:
-            result = _call(func, args, kwargs)
+            result = self.compute(func, args, kwargs)
         self._count(func, calls)
         self._note_written(_memory(_outputs(func, args, result)))
         return result
 
+    def opens(self, func: Overload) -> bool:
+        """Whether this composite op counts as the calls that it makes."""
+        return True
+
+    def compute(self, func: Overload, args: Any, kwargs: Any) -> Any:
+        """Runs a call that counts as one."""
+        return _call(func, args, kwargs)
+
     def _count(self, func: Overload, calls: Any) -> None:
-        name = _name(func)
-        if calls.fallbacks:
+        name = name_of(func)
+        reached = {*calls.handled, *(overload for overload, _ in calls.fallbacks)}
+        if name not in reached and func.namespace != "gems":  # Whatever became of its stock kernel's calls.
+            self._count_unreached(name)
+        elif calls.fallbacks:
             inner, reason = next((key for key in calls.fallbacks if key[0] == name), min(calls.fallbacks))
             self.coverage.stock[name, reason if inner == name else f"{inner}: {reason}"] += 1
-        elif name in calls.handled or func.namespace == "gems":
-            self.coverage.served[name] += 1
         else:
-            self._count_unreached(name)
+            self.coverage.served[name] += 1
 
     def _count_unreached(self, name: str) -> None:
         self.coverage.stock[name, why_not_reached(self.backend, name)] += 1
 
-    def _open(self, func: Overload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
+    def open(self, func: Overload, key: DispatchKey, args: Any, kwargs: Any) -> Any:
         self.written.append(set())
         try:
             with self:
@@ -154,7 +163,7 @@ class _Counting(torch_internals.DispatchMode):
         outputs = _memory(_outputs(func, args, result))
         passed_through = set() if is_mutating(func) else _memory(tensors_in((args, kwargs)))
         if outputs - written - passed_through and not _does_no_work(func):
-            self._count_unreached(_name(func))
+            self._count_unreached(name_of(func))
         self._note_written(outputs)
         return result
 
@@ -163,7 +172,7 @@ class _Counting(torch_internals.DispatchMode):
             self.written[-1] |= memory
 
 
-def _name(func: Overload) -> str:
+def name_of(func: Overload) -> str:
     return str(func).removeprefix("aten.")
 
 
