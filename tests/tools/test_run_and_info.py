@@ -57,7 +57,19 @@ def test_random_numbers_are_torchs_unless_the_fast_ones_are_asked_for(cli, scrip
 
 
 def test_two_dashes_give_the_script_every_argument(cli, script):
-    assert cli("run", "--only", "add", "--", script, "--report") == (0, "__main__ ['--report'] 7\n", "")
+    assert cli("run", "--force", "--only", "add", "--", script, "--report") == (
+        0,
+        "__main__ ['--report'] 7\n",
+        "",
+    )
+
+
+def test_a_module_runs_as_main(cli, script, monkeypatch):
+    monkeypatch.chdir(script.parent)
+    assert cli("run", "--force", "-m", "script", "-m", "a") == (0, "__main__ ['-m', 'a'] 7\n", "")
+    for name in ("absent", "absent.inner", ".script", ""):
+        status, _, error = cli("run", "-m", name)
+        assert status == 2 and "no module" in error
 
 
 def test_a_list_of_ops_from_a_file(cli, script):
@@ -82,6 +94,7 @@ def test_noise_in_a_list_of_ops_gives_ops_or_a_file_error(tmp_path):
         run._op_names(f"@{path}")
 
 
+@pytest.mark.filterwarnings("ignore:gems registers no op")
 def test_the_scripts_failure_is_the_commands(cli, script):
     script.write_text("raise SystemExit(5)")
     status, _, report = cli("run", "--only", "add", "--report", script)

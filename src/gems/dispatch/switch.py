@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from triton import knobs
@@ -35,7 +36,13 @@ class _Redirection(NamedTuple):
         return undo
 
 
+@dataclass
+class Pin:
+    has_refused: bool = False  # Whether a switch has been asked for since.
+
+
 _lock = fork_safe_lock()
+_pin: Pin | None = None
 _in_force: dict[Registration | _Redirection | Shield, Undo] = {}
 _left_out: dict[tuple[Backend, str], str] = {}  # Of the choice that is in force.
 
@@ -88,6 +95,13 @@ def registered_ops() -> list[str]:
     return sorted({registration.name for registration in _registrations()})
 
 
+def pin() -> Pin:
+    """Keeps what is registered now until the process ends, whatever the program asks for."""
+    global _pin
+    _pin = Pin()
+    return _pin
+
+
 def why_not_reached(backend: Backend, name: str) -> str:
     """Why a call of this overload did not come to gems at all."""
     if reason := _left_out.get((backend, name)):
@@ -101,6 +115,8 @@ def why_not_reached(backend: Backend, name: str) -> str:
 def _choose_and_warn(
     only: Names, unused: Names, force: Force, devices: Devices, random: Random | None, stacklevel: int
 ) -> Choice:
+    if _pin:
+        return Choice()
     if knobs.runtime.interpret:  # Even Triton's own functions can then not be compiled.
         warnings.warn(
             "gems leaves every op to torch while TRITON_INTERPRET is set", KernelWarning, stacklevel
@@ -119,6 +135,9 @@ def _registrations() -> set[Registration]:
 
 def _switch_to(choice: Choice) -> None:
     global _left_out
+    if _pin:
+        _pin.has_refused = True
+        return
     registrations = choice.registrations
     with _lock, warnings.catch_warnings():
         _left_out = choice.left_out

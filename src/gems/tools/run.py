@@ -2,11 +2,9 @@
 
 import argparse
 import contextlib
-import os
 import re
-import runpy
 import sys
-import traceback
+from collections.abc import Iterator
 
 import gems
 
@@ -15,6 +13,11 @@ from ..dispatch.names import meanings_on, overloads_named
 from ..dispatch.policy import RANDOM_CHOICES
 from ..userfiles import FileError, UserError, read_lines
 from . import coverage
+from .compare import report, schedule
+from .compare.sides import sides_for
+from .script import Script
+
+_REPEATS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--report", action="store_true",
         help="print the calls served and the fallbacks (slows each call); may also be the last argument",
     )  # fmt: skip
+    parser.add_argument(
+        "--compare", action="store_true",
+        help="run the script many times, without gems, plain and forced, and say which enable(...) to use",
+    )  # fmt: skip
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        metavar="N",
+        help=f"with --compare: timed runs of each side (default: {_REPEATS})",
+    )
+    parser.add_argument("--json", action="store_true", help="with --compare: print JSON")
     parser.add_argument("--force", action="store_true", help="use gems even where stock torch is faster")
     parser.add_argument(
         "--random", choices=RANDOM_CHOICES,
@@ -33,32 +47,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--force-ops", "as --force, for these ops alone"),
     ):
         parser.add_argument(option, metavar="OPS", help=f"{meaning}: a,b,c or @FILE")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="script.py [ARGS]")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command, wants_report = arguments.command, arguments.report
+    command = arguments.command
     if command[:1] == ["--"]:  # everything after it belongs to the script
         command = command[1:]
-    elif command[-1:] == ["--report"] and not wants_report:
-        command, wants_report = command[:-1], True
-    if not command:
-        raise UserError("name a script to run")
-    if not os.path.isfile(command[0]):
-        raise FileError(command[0], "no such script")
-    try:
-        only, unused = _op_names(arguments.only), _op_names(arguments.unused)
-        forced = _op_names(arguments.force_ops)
+    elif command[-1:] == ["--report"] and not arguments.report:
+        command, arguments.report = command[:-1], True
+    script = Script(command, arguments.is_module)
+    script.check()
+    return _compare(script, arguments) if arguments.compare else _run_once(script, arguments)
+
+
+def _run_once(script: Script, arguments: argparse.Namespace) -> int:
+    if arguments.json or arguments.repeats is not None:
+        raise UserError("--json and --repeats need --compare")
+    with _as_user_errors():
+        only, unused, forced = map(_op_names, (arguments.only, arguments.unused, arguments.force_ops))
         gems.enable(only, unused, force=arguments.force or forced, random=arguments.random)
-    except (ValueError, RuntimeError) as error:
-        raise UserError(str(error)) from None
-    with coverage.measure() if wants_report else contextlib.nullcontext() as counted:
+    with coverage.measure() if arguments.report else contextlib.nullcontext() as counted:
         try:
-            return _run_as_main(command)
+            return script.run()
         finally:
             if counted is not None:
                 sys.stdout.flush()
                 print(counted.report(), file=sys.stderr)
+
+
+def _compare(script: Script, arguments: argparse.Namespace) -> int:
+    if arguments.force or arguments.force_ops is not None:
+        raise UserError("--compare finds out what to force, so it takes neither --force nor --force-ops")
+    repeats = _REPEATS if arguments.repeats is None else arguments.repeats
+    if repeats < 1:
+        raise UserError("--repeats must be at least 1")
+    with _as_user_errors():
+        selected_backend()  # A wrong GEMS_VENDOR would look like the script's failure.
+        sides = sides_for(_op_names(arguments.only), _op_names(arguments.unused), arguments.random)
+    schedule.measure(script, sides, repeats)
+    if arguments.json:
+        print(report.as_json(script, sides))
+    elif sides.stock.failure:
+        print(report.failure_of(sides.stock), file=sys.stderr)
+    else:
+        print(f"\n{report.as_text(sides, is_complete=arguments.report)}")
+    return int(sides.working() != sides.all())
+
+
+@contextlib.contextmanager
+def _as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        raise UserError(str(error)) from None
 
 
 def _op_names(option: str | None) -> list[str] | None:
@@ -78,17 +121,3 @@ def _op_names(option: str | None) -> list[str] | None:
             except ValueError as error:
                 raise (FileError(path, str(error), number) if path else error) from None
     return names
-
-
-def _run_as_main(command: list[str]) -> int:
-    sys.argv = command
-    sys.path.insert(0, os.path.dirname(os.path.realpath(command[0])))
-    try:
-        runpy.run_path(command[0], run_name="__main__")
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != command[0]:
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    return 0
