@@ -1,5 +1,6 @@
 """`gems.verify()`, on the real operators and on ones that are broken for the length of a test."""
 
+import contextlib
 import dataclasses
 import runpy
 import tempfile
@@ -87,6 +88,56 @@ def test_report_and_script(broken_cosine, monkeypatch, tmp_path):
     assert str(again.value).splitlines()[2:-1] == lines[2:-1]
     monkeypatch.undo()
     runpy.run_path(str(raised.value.script))
+
+
+def test_a_verified_result_can_still_grow():
+    with verify():
+        assert (debug.ramp(2) + 1).resize_(100).shape == (100,)
+
+
+def test_any_choice_among_equal_values_passes():
+    x = torch.tensor([[-1e9] * 40, [float("nan"), 1.0] * 20])
+    with verify() as verified:
+        x.topk(3), x.T.topk(25, 0, largest=False), x.sort(descending=True), x.argsort()
+        x.kthvalue(5), x.median(1), x.T.nanmedian(0, keepdim=True)
+        debug.random(3, 50).topk(7, sorted=False)
+        torch.topk(x, 3, out=(torch.empty(0), torch.empty(0).long()))
+    assert verified.compared["topk.default"] == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "indices", "is_right"),
+    [
+        ([3, 3], [3, 1], True),
+        ([3, 3], [2, 2], False),
+        ([3, 3], [0, 1], False),
+        ([3, 3], [1, 4], False),
+        ([3, 3], [1, -1], False),
+        ([3, 1], [1, 0], False),
+    ],
+)
+def test_tied_indices_must_lead_to_the_values(plant, values, indices, is_right):
+    x, answer = torch.tensor([1, 3, 3, 3]), (torch.tensor(values), torch.tensor(indices))
+    outcome = contextlib.nullcontext() if is_right else pytest.raises(VerificationError)
+    with outcome, plant(aten.topk.default, lambda *_: answer):
+        x.topk(2)
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_a_median_may_be_any_of_its_equals(plant, index):
+    x, answer = torch.tensor([[1], [3], [3], [3]]), (torch.tensor([3]), torch.tensor([index]))
+    outcome = contextlib.nullcontext() if index else pytest.raises(VerificationError)
+    with outcome, plant(aten.median.dim, lambda *_: answer):
+        x.median(0)
+
+
+def test_a_stable_sort_has_one_answer(plant):
+    x = torch.ones(2)
+    with (
+        pytest.raises(VerificationError),
+        plant(aten.sort.stable, lambda *_, **__: (x, torch.tensor([1, 0]))),
+    ):
+        x.sort(stable=True)
 
 
 def test_an_in_place_script_holds_the_input_from_before(broken_cosine):

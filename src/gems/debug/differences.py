@@ -9,6 +9,7 @@ import torch
 from .calls import Call, leaves, storage_of, tensors_in
 from .comparison import TOLERANCES, compare
 from .printing import describe
+from .ties import is_other_right_answer
 
 _TRIALS = 4
 # How many roundings of the inputs a difference may amount to. Half-precision sums are kept in fp32.
@@ -57,6 +58,7 @@ def _differences(
     ours, theirs = actual.outputs(), expected.outputs()
     if len(ours) != len(theirs):
         yield f"gems gave {len(ours)} outputs, and torch {len(theirs)}"
+    has_same_layouts = list(map(_layout, ours)) == list(map(_layout, theirs))
     for position, (a, b) in enumerate(zip(ours, theirs, strict=False)):
         if _layout(a) != _layout(b):
             yield f"output {position} is\n  gems:  {_shown(a)}\n  torch: {_shown(b)}"
@@ -66,7 +68,7 @@ def _differences(
             if not comparison and tolerance.atol is None and _may_round_differently(before, b):
                 slack = TOLERANCES[b.dtype][1] + _rounding_noise(before, position, b)
                 comparison = compare(a, b, rtol=tolerance.rtol, atol=slack)
-            if not comparison:
+            if not comparison and not (has_same_layouts and is_other_right_answer(before, ours, theirs)):
                 yield f"output {position} ({describe(b)}): {comparison}"
     yield from _stray_writes(actual.call, expected.call)
 

@@ -18,7 +18,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
         tensor = tensor.float()
-    return tensor.numpy()
+    return tensor.clone().numpy()  # Memory that numpy has seen can never be resized again.
 
 
 def describe(tensor: torch.Tensor) -> str:
