@@ -17,6 +17,7 @@ from typing import Any
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
+_MAX_INTEGER_BITS = 1000  # It can still be printed, and made a float.
 
 StrPath = str | os.PathLike[str]
 
@@ -92,23 +93,27 @@ def read_json(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Any:
     text = read_text(path, max_bytes=max_bytes)
     _check_depth(text, _JSON_TOKEN, path)
     try:
-        return json.loads(text, object_pairs_hook=_without_repeated_keys)
+        document = json.loads(text, object_pairs_hook=_without_repeated_keys)
     except json.JSONDecodeError as error:
         raise FileError(path, f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
     except ValueError as error:
         raise FileError(path, f"not valid JSON: {error}") from None
+    _check_integers(document, path)
+    return document
 
 
 def read_toml(path: StrPath, *, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
     text = read_text(path, max_bytes=max_bytes)
     _check_depth(text, _TOML_TOKEN, path)
     try:
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except ValueError as error:
         place = re.fullmatch(r"(.*) \(at line (\d+), (column \d+)\)", str(error), re.DOTALL)
         if place:
             raise FileError(path, f"not valid TOML: {place[1]} ({place[3]})", int(place[2])) from None
         raise FileError(path, f"not valid TOML: {error}") from None
+    _check_integers(document, path)
+    return document
 
 
 def check_version(document: Mapping[str, Any], path: StrPath, newest: int) -> None:
@@ -175,6 +180,14 @@ def _check_depth(text: str, tokens: re.Pattern[str], path: StrPath) -> None:
         dots = 0 if first in ",=\n" else dots + (first == ".")
         if depth + dots > MAX_DEPTH:
             raise FileError(path, f"nested more than {MAX_DEPTH} levels deep", _line_at(text, token.start()))
+
+
+def _check_integers(value: Any, path: StrPath) -> None:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_integers(item, path)
+    elif isinstance(value, int) and value.bit_length() > _MAX_INTEGER_BITS:
+        raise FileError(path, "a number has too many digits")
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -29,6 +29,8 @@ def test_marks_and_line_endings(file, encoding, newline):
         (userfiles.read_json, b'{"a": 1, "a": 2}', "'a' appears twice"),
         (userfiles.read_json, b"\n" + b"[" * 9999, "input:2: nested"),
         (userfiles.read_json, b"1" * 9999, "not valid JSON"),
+        (userfiles.read_json, b'{"a": [-%s]}' % (b"1" * 999), "too many digits"),
+        (userfiles.read_toml, b"a.b = [0o%s]" % (b"7" * 9999), "too many digits"),
         (userfiles.read_toml, b"a = 1\nb =\n", "input:2: not valid TOML"),
         (userfiles.read_toml, b"a = " + b"[" * 9999, "input:1: nested"),
         (userfiles.read_toml, b"a." * 9999 + b"a = 1", "input:1: nested"),
