@@ -1,5 +1,6 @@
 """The rules' own examples: each wrong one is found, and each right one is clean, runs and is right."""
 
+import cProfile
 import runpy
 import textwrap
 import traceback
@@ -34,6 +35,7 @@ RESULTS = {
     "other-triton": "x",
     "unknown-name": "x.tanh() - x.mean()",
     "undefined-name": "x / n",
+    "plain-global": "2.0",
     "not-python": "x * (x > 1)",
     "branch-on-block": "torch.where(x > 1, 2 * x, x)",
     "shape-mismatch": "6 * x",
@@ -83,6 +85,73 @@ def test_explain_knows_the_real_error_of_wrong_example(name, tmp_path):
         run_and_compare(program(rule.wrong, rule.where), RESULTS[name], tmp_path)
     error = "".join(traceback.format_exception(raised.value))
     assert [match.id for match in BOOK.explain(error)][:1] == [name], error[-600:]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the examples run on the CPU")
+@pytest.mark.parametrize("line", ["y = x + x[r]", "y = x + tl.sum(x[:, None][r, :])", "y[r] = 1.0"])
+def test_explain_knows_a_block_that_is_indexed_by_a_variable(line, tmp_path):
+    with pytest.raises(Exception) as raised:
+        run_and_compare(program(f"y = x\nfor r in range(n):\n    {line}"), "x", tmp_path)
+    error = "".join(traceback.format_exception(raised.value))
+    assert "block-indexing" in [match.id for match in BOOK.explain(error)], error[-600:]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("definition", "parameter", "is_wrong"),
+    [
+        ("N: tl.constexpr = 4", "", True),
+        ("M = -2\nN = (M * 2, 'a')", "", True),
+        ("N = 4\ndef host():\n    N = 5", "", True),
+        ("M, N = 4, 8", "", True),
+        ("N = float('-inf')", "", True),
+        ("import math\nN = math.log2(math.e) / math.pi", "", True),
+        ("M, N = 4, tl.constexpr(8)", "", False),
+        ("N = choose()", "", False),
+        ("N = 4", "N", False),
+        ("N = 4\nN = tl.constexpr(N)", "", False),
+        ("M = tl.constexpr(2)\nN = M * 2", "", False),
+        ("N = tl.float32", "", False),
+        ("M = 4\nN = tl.constexpr(M)", "size: tl.constexpr = M", False),
+        ("import os\nos.environ['TRITON_ALLOW_NON_CONSTEXPR_GLOBALS'] = '1'\nN = 4", "", False),
+    ],
+)
+def test_globals_that_a_kernel_reads(definition, parameter, is_wrong):
+    text = f"{definition}\n@triton.jit\ndef kernel(p, {parameter}):\n    tl.store(p, N)\n"
+    assert [each.rule.id for each in lint(text, "example.py", BOOK)] == ["plain-global"] * is_wrong
+
+
+@pytest.mark.parametrize(
+    ("name", "use", "findings"), [("k{0}", "", 2), ("k", "k[(1,)](p)", 2), ("k", "k(p)", 3)]
+)
+def test_the_work_grows_in_step_with_the_file(name, use, findings):
+    book = rules.load()
+    book.rules["mine"] = rules.LintRule("mine", *"abcde", patterns=("arange",))
+    kernel = f"N{{0}} = 4\n@triton.jit\ndef {name}(p):\n    tl.arange(0, N{{0}}) + tl.program_id(0)\n{use}\n"
+
+    def calls(kernels):
+        with cProfile.Profile() as profile:
+            assert (
+                len(lint("".join(map(kernel.format, range(kernels))), "example.py", book))
+                == findings * kernels
+            )
+        return sum(each.callcount for each in profile.getstats())
+
+    calls(1)
+    assert calls(200) < 2.05 * calls(100)
+
+
+@pytest.mark.quick
+def test_a_number_too_long_to_print_is_bad_input(cli, tmp_path):
+    huge, kernel, table = "0x" + "f" * 9000, tmp_path / "kernel.py", tmp_path / "rules.toml"
+    for line in (f"y = tl.arange(0, {huge})", f"y = x[{huge}]"):
+        kernel.write_text(program(line))
+        status, _, error = cli("lint", kernel)
+        assert status == 2 and "too many digits" in error
+    for text in (f"version = {huge}", f"version = 1\n[[rule]]\nid = [{huge}]"):
+        table.write_text(text)
+        status, _, error = cli("lint", "--rules", table, kernel)
+        assert status == 2 and "rules.toml: a number has too many digits" in error
 
 
 @pytest.mark.parametrize("entry", BOOK.api.values(), ids=lambda entry: entry.id)

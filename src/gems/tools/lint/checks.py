@@ -16,7 +16,7 @@ Faults = Iterator[tuple[ast.AST, str]]
 KernelCheck = Callable[[Source, ast.FunctionDef, Values], Faults]
 
 _POINTER_NAME = re.compile(r"(^|_)(ptr|pointer)$|^ptr_|Ptr$")
-_MOST_CONFIGURATIONS = 32
+_MOST_CONFIGURATIONS, _MOST_LAUNCHES = 32, 64  # Of one kernel.
 
 
 def _missing_names(source: Source) -> Faults:
@@ -42,8 +42,47 @@ def _undefined_names(source: Source) -> Faults:
             yield node, ""
 
 
+def _plain_globals(source: Source) -> Faults:
+    """Assignments of plain values to globals that a kernel reads."""
+    if "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS" in source.text:
+        return
+    names = [node for node in source.nodes if isinstance(node, ast.Name) and source.is_global(node)]
+    stores = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+    readers = {name.id: name for name in reversed(names) if name in source.kernel_nodes}
+    plain: set[str] = set()
+    for statement in source.tree.body:
+        match statement:
+            case ast.Assign(targets, value) if _is_plain(source, value, plain):
+                pass
+            case ast.AnnAssign(target, value=ast.expr() as value) if _is_plain(source, value, plain):
+                targets = [target]
+            case _:
+                continue
+        for node in (node for target in targets for node in ast.walk(target)):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and stores[node.id] == 1:
+                plain.add(node.id)
+                if node.id in readers:
+                    yield node, f"line {readers[node.id].lineno} reads `{node.id}`"
+
+
+def _is_plain(source: Source, value: ast.expr, plain: set[str]) -> bool:
+    """Whether it is certainly no constexpr, given the globals that are none. Most calls might return one."""
+    match value:
+        case ast.Name(id=name):
+            return name in plain
+        case ast.UnaryOp(operand=operand):
+            return _is_plain(source, operand, plain)
+        case ast.BinOp(left, _, right):
+            return _is_plain(source, left, plain) and _is_plain(source, right, plain)
+        case ast.Tuple(elements) | ast.List(elements):
+            return all(_is_plain(source, each, plain) for each in elements)
+        case ast.Call(func=named) | (ast.Attribute() as named):
+            return source.full_name(named).partition(".")[0] in ("int", "float", "math")
+    return isinstance(value, ast.Constant)
+
+
 def _calls_without_grid(source: Source) -> Faults:
-    for kernel in source.kernels:
+    for kernel in {kernel.name: kernel for kernel in source.kernels}.values():  # A name's last definition.
         is_plain = len(kernel.decorator_list) == 1  # another decorator may make it callable
         if is_plain and any(language_name(source, node) == "program_id" for node in ast.walk(kernel)):
             yield from ((call, "") for call in source.calls(kernel) if not _may_be_in_kernel(source, call))
@@ -70,8 +109,9 @@ def _variable_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -
 
 def _uneven_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -> Faults:
     globals_ = _global_numbers(source)
+    used = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}
     own = {parameter.arg for parameter in parameters(kernel)}
-    shared = {name: number for name, number in globals_.items() if name not in own}
+    shared = {name: globals_[name] for name in used - own if name in globals_}
     aranges = list(_aranges(source, kernel))
     configurations = [{}, *filter(None, _configurations(source, kernel, globals_))]
     for configuration in configurations[:_MOST_CONFIGURATIONS]:
@@ -84,6 +124,7 @@ def _uneven_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -> 
                 yield call, f"`{ast.unparse(call)}` has {end - start} elements"
 
 
+@lru_cache(maxsize=1)
 def _global_numbers(source: Source) -> dict[str, int]:
     stores = Counter(n.id for n in source.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     numbers = {}
@@ -103,7 +144,7 @@ def _configurations(
     """The whole numbers that launches and autotuning configurations in this file give to parameters."""
     names = [parameter.arg for parameter in parameters(kernel)]
     given: list[dict[object, ast.expr | None]] = []
-    for launch in source.launches(kernel):
+    for launch in source.launches(kernel)[:_MOST_LAUNCHES]:
         positional = [] if any(isinstance(a, ast.Starred) for a in launch.args) else launch.args
         given.append(
             {**dict(zip(names, positional, strict=False)), **{k.arg: k.value for k in launch.keywords}}
@@ -159,6 +200,7 @@ def _in_each_kernel(check: KernelCheck) -> Callable[[Source], Faults]:
 CHECKS: dict[str, Callable[[Source], Faults]] = {
     "missing-name": _missing_names,
     "undefined-name": _undefined_names,
+    "plain-global": _plain_globals,
     "call-without-grid": _calls_without_grid,
     "variable-arange": _in_each_kernel(_variable_aranges),
     "uneven-arange": _in_each_kernel(_uneven_aranges),

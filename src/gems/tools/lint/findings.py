@@ -37,6 +37,10 @@ def lint(text: str, path: str, book: Rulebook) -> list[Finding]:
         matches += [(book.rules["not-python"], error.lineno or 1, max((error.offset or 1) - 1, 0), error.msg)]
     except (RecursionError, MemoryError):
         raise FileError(path, "the code is nested too deeply to analyse") from None
+    except ValueError as error:
+        if "integer string conversion" not in str(error):  # Python reads longer numbers than it will print.
+            raise
+        raise FileError(path, "the code has a number with too many digits to analyse") from None
 
     lines = [*text.split("\n"), ""]
     places = set()
@@ -88,9 +92,8 @@ def _pattern_matches(source: Source, rule: LintRule) -> Iterator[tuple[ast.AST, 
             place = (number, len(line[: match.start()].encode()))
             around = [
                 node
-                for node in source.nodes
-                if isinstance(node, ast.stmt | ast.expr | ast.keyword)
-                and _place(node) <= place < (node.end_lineno or 0, node.end_col_offset or 0)
+                for node in source.nodes_by_line.get(number, ())
+                if _place(node) <= place < (node.end_lineno or 0, node.end_col_offset or 0)
             ]
             # A match that starts inside a string is prose, or code in another language.
             if around and not (isinstance(around[-1], ast.Constant) and _place(around[-1]) < place):

@@ -56,6 +56,10 @@ class Source:
         scopes = (self._scopes.get(scope, {}) for scope in self._scopes_around(name))
         return next((scope[name.id] for scope in scopes if name.id in scope), None)
 
+    def is_global(self, name: ast.Name) -> bool:
+        scopes = (scope for scope in self._scopes_around(name) if name.id in self._scopes.get(scope, {}))
+        return next(scopes, None) is self.tree
+
     def is_defined(self, name: ast.Name) -> bool:
         has_star_import = "*" in self._scopes.get(self.tree, {})
         return has_star_import or name.id in vars(builtins) or self.binding(name) is not None
@@ -93,6 +97,16 @@ class Source:
                     line, column = token.start
                     lines[line - 1] = lines[line - 1][:column]
         return lines
+
+    @cached_property
+    def nodes_by_line(self) -> dict[int, list[ast.stmt | ast.expr | ast.keyword]]:
+        """Those that reach each line, from the outside in."""
+        found: dict[int, list[ast.stmt | ast.expr | ast.keyword]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.stmt | ast.expr | ast.keyword):
+                for line in range(node.lineno, (node.end_lineno or 0) + 1):
+                    found.setdefault(line, []).append(node)
+        return found
 
     def launches(self, kernel: ast.FunctionDef) -> list[ast.Call]:
         return self._calls.get(f"{kernel.name}[]", [])
