@@ -28,13 +28,13 @@ def rounded(x, DTYPE: tl.constexpr):
 
 @triton.jit
 def at_least(x, low):
-    """A NaN on either side is the result."""
-    return tl.where((x < low) | (low != low), low, x)
+    """A NaN on either side is the result. Kept apart, the inner choice is one instruction on x86."""
+    return tl.where(low != low, low, tl.where(x < low, low, x))
 
 
 @triton.jit
 def at_most(x, high):
-    return tl.where((x > high) | (high != high), high, x)
+    return tl.where(high != high, high, tl.where(x > high, high, x))
 
 
 @triton.jit
