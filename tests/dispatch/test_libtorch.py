@@ -1,5 +1,6 @@
 """What interop/libtorch.py assumes, against the installed torch's own headers."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,7 +18,7 @@ TAGS = "None Tensor Double ComplexDouble Int Bool String GenericList Device Gene
 DTYPES = "Byte Char Short Int Long Float Double Bool BFloat16".split()
 SIZES = "sizes_and_strides_"
 
-# For each of gems' structs, the C++ class, and the member that each field stands for.
+# For each of gems' structs, the C++ class, and the member that each field stands for or lies in.
 MEMBERS = {
     libtorch.IValue: ("c10::IValue", {"payload": "payload", "tag": "tag"}),
     libtorch.Stack: (
@@ -56,7 +57,10 @@ MEMBERS = {
             "dtype": "data_type_",
             "device": "device_opt_",
             "key_set": "key_set_",
-            "flags": None,  # Bit fields have no offset. They follow the three bytes of the device.
+            "flags": (
+                "device_opt_",
+                3,
+            ),  # Bit fields have no offset. They follow the three bytes of the device.
         },
     ),
     libtorch.OptionalWord: (
@@ -73,6 +77,10 @@ MEMBERS = {
             "tokens": "tokens_",
         },
     ),
+    libtorch.DataPtr: (
+        "c10::DataPtr",
+        {"data": "ptr_.data_", "deleter": "ptr_.ctx_", "context": ("ptr_.ctx_", 8), "device": "device_"},
+    ),
     libtorch.OperatorHandle: ("c10::OperatorHandle", {"definition": "operatorDef_"}),
 }
 
@@ -81,8 +89,8 @@ def claims():
     for struct, (name, members) in MEMBERS.items():
         assert members.keys() == native.fields_of(struct).keys()
         for field, member in members.items():
-            offset = f"offsetof({name}, {member})" if member else f"offsetof({name}, device_opt_) + 3"
-            yield f"{offset} == {native.fields_of(struct)[field].offset}"
+            member, further = member if isinstance(member, tuple) else (member, 0)
+            yield f"offsetof({name}, {member}) + {further} == {native.fields_of(struct)[field].offset}"
     for struct in (libtorch.IValue, libtorch.Stack, libtorch.KernelFunction, libtorch.OptionalWord):
         yield f"sizeof({MEMBERS[struct][0]}) == {native.sizeof(struct)}"
     yield f"sizeof(std::optional<c10::SymInt>) == {native.sizeof(libtorch.OptionalWord)}"
@@ -127,7 +135,15 @@ def test_layouts_are_those_of_the_headers():
 def test_every_struct_is_compared():
     declared = {each for name, each in vars(libtorch).items() if isinstance(each, type) and name[0] != "_"}
     structs = {each for each in declared if issubclass(each, native.Struct)}
-    assert structs - {native.Struct, libtorch.Constants} == set(MEMBERS)
+    assert structs - {native.Struct, libtorch.Constants, libtorch.AllocatorTable} == set(MEMBERS)
+
+
+def test_an_allocators_virtual_methods_are_in_the_headers_order():
+    """A virtual table has no members to take offsets of. Its slots are in the order of declaration."""
+    header = (Path(torch.__file__).parent / "include/c10/core/Allocator.h").read_text()
+    body = re.search(r"struct C10_API Allocator \{.*?\n\};", header, re.DOTALL)[0]
+    declared = re.findall(r"^ *virtual [^(]*?(~?\w+)\(", body, re.MULTILINE)
+    assert declared == ["~Allocator", *list(native.fields_of(libtorch.AllocatorTable))[3:]]
 
 
 def test_every_setting_has_its_function():

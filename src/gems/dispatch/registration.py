@@ -10,10 +10,12 @@ import torch
 
 from ..backends.backend import Backend
 from ..backends.defaults import rules_for
+from ..environment import is_switched_on
 from ..interop import torch_internals
 from .catalogue import operators_of
 from .entry import make_entry, set_fallback
 from .fallback import stock_fallback
+from .native.availability import why_not_native
 from .planning import Planning
 from .policy import Policy
 from .registry import find_overload
@@ -63,9 +65,27 @@ class Shield(NamedTuple):
         return _shield(self.name).register()
 
 
-def shields_for(registrations: set[Registration]) -> set[Shield]:
-    is_needed = any(each.is_native and each.backend.is_cpu for each in registrations)
-    return set(map(Shield, _CALL_OPS_UNDER_A_LOCK)) if is_needed else set()
+class MemoryReuse(NamedTuple):
+    """Large CPU tensors come from an arena, whoever computes them."""
+
+    def register(self) -> Undo:
+        from .native.allocator import open_arena  # Not before its trial.
+
+        return open_arena()
+
+
+def reuses_memory(backend: Backend) -> bool:
+    return (
+        backend.is_cpu and is_switched_on("GEMS_REUSE_MEMORY", default=True) and not why_not_native(backend)
+    )
+
+
+def companions_of(registrations: set[Registration]) -> list[Shield | MemoryReuse]:
+    """What else is in force while a CPU has a native entry."""
+    cpu = next((each.backend for each in registrations if each.is_native and each.backend.is_cpu), None)
+    if cpu is None:
+        return []
+    return [*map(Shield, _CALL_OPS_UNDER_A_LOCK), *([MemoryReuse()] if reuses_memory(cpu) else [])]
 
 
 @contextmanager

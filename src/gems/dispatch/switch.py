@@ -18,7 +18,7 @@ from .choice import NO_KERNEL, NOT_ENABLED, Choice, Devices, Force, choose
 from .names import Names
 from .policy import Random
 from .redirecting import Route, register_routes, routes_to
-from .registration import Registration, Shield, Undo, new_library, retired, shields_for
+from .registration import MemoryReuse, Registration, Shield, Undo, companions_of, new_library, retired
 
 
 class _Redirection(NamedTuple):
@@ -43,7 +43,7 @@ class Pin:
 
 _lock = fork_safe_lock()
 _pin: Pin | None = None
-_in_force: dict[Registration | _Redirection | Shield, Undo] = {}
+_in_force: dict[Registration | _Redirection | Shield | MemoryReuse, Undo] = {}
 _left_out: dict[tuple[Backend, str], str] = {}  # Of the choice that is in force.
 
 
@@ -140,10 +140,10 @@ def _switch_to(choice: Choice) -> None:
         return
     registrations = choice.registrations
     with _lock, warnings.catch_warnings():
-        _left_out = choice.left_out
         warnings.filterwarnings("ignore", "Warning only once for all operators")
-        wanted: list[Registration | _Redirection | Shield]
-        wanted = [*shields_for(registrations), *registrations, *_redirections_of(registrations)]
+        wanted: list[Registration | _Redirection | Shield | MemoryReuse]
+        wanted = [*companions_of(registrations), *registrations, *_redirections_of(registrations)]
+        _left_out = choice.left_out
         for each in _in_force.keys() - wanted:
             _in_force.pop(each)()
         for each in wanted:

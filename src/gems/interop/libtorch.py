@@ -195,6 +195,59 @@ def release(target: int) -> None:
     _delete_handle(handle.address)
 
 
+# The allocator of CPU tensors.
+
+
+class DataPtr(Struct):
+    data: int
+    deleter: int
+    context: int  # What the deleter gets.
+    device: u16
+
+
+CPU_DEVICE = 0xFF00  # Type 0, and index -1.
+
+
+class AllocatorTable(Struct):
+    """The virtual table of a `c10::Allocator`. An object points at `destructors`."""
+
+    offset_to_top: int
+    type_info: int
+    destructors: int
+    allocate: int = at(32)
+    is_simple_data_ptr: int
+    raw_deleter: int
+    copy_data: int
+
+
+@extern(returns_object=True)
+def allocate_method(result: DataPtr, allocator: int, size: int) -> None: ...
+
+
+@extern()
+def raw_deleter_method(allocator: int) -> int: ...
+
+
+@extern()
+def deleter(context: int) -> None: ...
+
+
+@extern("_ZN3c1015GetCPUAllocatorEv")
+def cpu_allocator() -> int: ...
+
+
+@extern("_ZN3c1022GetDefaultCPUAllocatorEv")
+def default_cpu_allocator() -> int: ...
+
+
+@extern("_ZN3c1015SetCPUAllocatorEPNS_9AllocatorEh")
+def set_cpu_allocator(allocator: int, priority: int) -> None: ...
+
+
+@extern("_ZN3c1022memoryProfilingEnabledEv")
+def is_profiling_memory() -> u8: ...
+
+
 # What plans call.
 
 

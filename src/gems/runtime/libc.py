@@ -1,6 +1,11 @@
 """The functions of the C library that native code calls."""
 
-from .native import extern, i32
+from .native import Struct, at, extern, i32
+
+
+class ResourceUsage(Struct):
+    most_resident_kib: int = at(32)
+    last_field: int = at(136)
 
 
 @extern("malloc")
@@ -23,12 +28,30 @@ def free(address: int) -> None: ...
 def memcpy(target: int, source: int, size: int) -> None: ...
 
 
+@extern("memmove")
+def memmove(target: int, source: int, size: int) -> None: ...
+
+
 @extern("memcmp")
 def memcmp(first: int, second: int, size: int) -> i32: ...
 
 
 @extern("qsort")
 def qsort(start: int, count: int, size: int, compare: int) -> None: ...
+
+
+@extern("mmap")
+def mmap(start: int, size: int, protection: int, flags: int, file: int, offset: int) -> int: ...
+
+
+@extern("getrusage")
+def getrusage(who: int, result: ResourceUsage) -> i32: ...
+
+
+@extern("__register_atfork")
+def register_atfork(before: int, in_parent: int, in_child: int, library: int) -> i32:
+    """What `pthread_atfork` calls. That one is not in the shared library."""
+    raise NotImplementedError
 
 
 @extern("madvise")

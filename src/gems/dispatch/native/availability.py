@@ -22,7 +22,13 @@ from ...runtime import libraries
 from ...runtime.interruptions import reraise_if_foreign
 
 TRIAL = [sys.executable, "-P", "-m", f"{__package__}.trial"]
-_SOURCES = ("interop/libtorch.py", "runtime/native/*.py", "plan/native/*.py", "dispatch/native/*.py")
+_SOURCES = (
+    "interop/libtorch.py",
+    "runtime/arena.py",
+    "runtime/native/*.py",
+    "plan/native/*.py",
+    "dispatch/native/*.py",
+)
 _SECONDS = 300
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 

@@ -173,6 +173,21 @@ class Trial:
         expect("errors", [isinstance(each, RuntimeError) for each in errors], [True, True, False])
         expect("an error of Python's", type(errors[2]), KeyboardInterrupt)
 
+    def check_allocator(self) -> None:
+        from .allocator import current_arena, open_arena
+
+        if not self.backend.is_cpu or not (arena := current_arena()):
+            return
+        close = open_arena()
+        large, small = self.make(1 << 20), self.make(3)
+        expect("a large tensor's place", 0 <= large.data_ptr() - arena.base < arena.size, True)
+        expect("its storage's device", large.untyped_storage().device, torch.device("cpu"))
+        copy = torch_internals.lazy_clone(large).add_(small[0])  # Which calls the allocator's other methods.
+        expect("a copy", (copy.mean().item(), large.mean().item()), (2, 1))
+        del large, copy
+        expect("memory in use", arena.in_use, 0)
+        close()
+
     def check_settings(self) -> None:
         """Each is changed in turn, which must lead to a new plan."""
         threads, cublas = torch.get_num_threads(), torch.backends.cuda.matmul

@@ -30,6 +30,7 @@ from .emitter import symbol_of
 from .intrinsics import (
     address_of,
     atomic_add,
+    builds_object,
     compare_and_swap,
     extern,
     float32_bits,
@@ -53,6 +54,7 @@ __all__ = [
     "address_of",
     "at",
     "atomic_add",
+    "builds_object",
     "c_string",
     "compare_and_swap",
     "extern",

@@ -15,6 +15,7 @@ class Extern(NamedTuple):
 
 
 externs: dict[Callable[..., Any], Extern] = {}
+object_builders: set[Callable[..., Any]] = set()
 
 
 def extern(symbol: str | None = None, *, returns_object: bool = False) -> Callable[[F], F]:
@@ -28,6 +29,12 @@ def extern(symbol: str | None = None, *, returns_object: bool = False) -> Callab
         return prototype
 
     return declare
+
+
+def builds_object(function: F) -> F:
+    """For a function that C++ calls as one that returns an object. It builds that at its first parameter."""
+    object_builders.add(function)
+    return function
 
 
 def sizeof(annotation: Any) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .emitter import Function, Module, Value, literal, require_type, signature_of, symbol_of
 from .expressions import Expressions
+from .intrinsics import object_builders
 from .memory import scalar_of
 
 _PERSONALITY = "__gxx_personality_v0"  # What tells C++'s unwinder about a function's landing pads.
@@ -39,9 +40,14 @@ class _Translator(Expressions):
         self.personality = ""
 
     def definition(self, linkage: str) -> str:
-        code, parameters = self.code, []
+        code = self.code
+        parameters: list[str] = []
         for name, annotation in self.signature.parameters.items():
-            parameters.append(f"{scalar_of(annotation).llvm} %{name}.given")
+            if self.function in object_builders and not parameters:
+                parameters.append(f"ptr sret(i64) %{name}.place")
+                code.lines.append(f"%{name}.given = ptrtoint ptr %{name}.place to i64")
+            else:
+                parameters.append(f"{scalar_of(annotation).llvm} %{name}.given")
             self._assign(ast.Name(name), code.widen(f"%{name}.given", annotation))
         self._block(_definitions_in(inspect.getfile(self.function))[self.function.__name__].body)
         code.lines.append("ret void" if self.signature.result is None else "unreachable")
