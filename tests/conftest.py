@@ -42,6 +42,7 @@ def pytest_configure(config):
     # At Python's own threshold, walking torch's objects again and again takes a seventh of the suite's time.
     gc.set_threshold(50_000)
     os.environ.setdefault("GEMS_VERIFY_IR", "1")
+    os.environ["GEMS_DEFAULTS_DIR"] = os.devnull  # The tests see none of the developer's own rules.
     config.addinivalue_line("markers", "quick: part of --mode=quick")
     config.addinivalue_line("markers", "full: runs only with --mode=full")
 
@@ -95,6 +96,24 @@ def rules_that_serve_nothing(monkeypatch):
 
     monkeypatch.setattr(choice, "rules_for", lambda *_: [DefaultRule(serve=False)])
     monkeypatch.setattr(choice, "_why_never_served", choice._why_never_served.__wrapped__)
+
+
+@pytest.fixture
+def own_rules(monkeypatch, tmp_path):
+    """An empty folder of the user's rules. Its value has gems read them again, as a new process would."""
+    from gems.backends import defaults
+    from gems.dispatch import choice, registration
+
+    def read_again():
+        defaults._user_rules.cache_clear()
+        choice._why_never_served.cache_clear()
+        for cached in (registration._planning, registration._python_entry, registration._native_entry):
+            cached.cache_clear()
+
+    monkeypatch.setenv("GEMS_DEFAULTS_DIR", str(tmp_path / "rules"))
+    read_again()
+    yield read_again
+    read_again()
 
 
 @pytest.fixture(autouse=True)

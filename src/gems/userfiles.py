@@ -5,13 +5,17 @@ Whatever cannot be read raises `FileError`, which names the file, the line if th
 """
 
 import codecs
+import errno
+import fcntl
 import json
 import os
 import re
 import secrets
 import shutil
+import tempfile
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -161,6 +165,34 @@ def write_text(path: StrPath, text: str) -> None:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(path, f"cannot write: {error.strerror}") from None
+
+
+def check_writable(path: StrPath) -> None:
+    """For before a long job, whose result would otherwise be lost. It makes the folders above."""
+    try:
+        if os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if os.path.isfile(path) or not os.path.exists(path):
+            folder = Path(os.path.realpath(path)).parent
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FileError(path, f"cannot write: {error.strerror}") from None
+
+
+@contextmanager
+def locked_folder(path: Path) -> Iterator[None]:
+    """Around reading a file and writing it back, so that another process's changes are not lost."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path.parent, os.O_RDONLY)
+    except OSError as error:
+        raise FileError(path, f"cannot write: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 def _with_plain_newlines(text: str) -> str:

@@ -1,15 +1,15 @@
 """Tile tables: how large a kernel's blocks are on a vendor's device. docs/vendors.md has the format."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..meta.symbolic import minimum
 from ..usertables import parse_tables
 from . import tuned
 from .backend import Backend
-from .tables import documents, feature_in, features_of
+from .tables import conditions_hold, conditions_in, documents, feature_in, features_of
+
+VERSION = 1
 
 Facts = Mapping[str, int | str]
 Tiles = dict[str, Any]
@@ -26,7 +26,9 @@ class _Row(NamedTuple):
 
 def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
     try:
-        row = next((row for row in tables_of(backend).get(table, []) if _fits(row.when, facts)), None)
+        row = next(
+            (row for row in tables_of(backend).get(table, []) if conditions_hold(row.when, facts)), None
+        )
     except (KeyError, TypeError):
         raise LookupError(
             f"a `when` in the table {table} of the vendor {backend.name} does not suit {dict(facts)}"
@@ -39,25 +41,11 @@ def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
     return tiles
 
 
-def _fits(conditions: dict[str, Any], facts: Facts) -> bool:
-    """All ranges are settled by one comparison. So symbolic sizes that choose the same row share a plan."""
-    margins = [0]
-    for name, wanted in conditions.items():
-        fact: Any = facts[name]
-        if isinstance(wanted, list):
-            least, most = wanted
-            margins += [fact - math.ceil(least)] if least > -math.inf else []
-            margins += [math.floor(most) - fact] if most < math.inf else []
-        elif fact != wanted:
-            return False
-    return minimum(*margins) >= 0
-
-
 @cache
 def tables_of(backend: Backend) -> dict[str, list[_Row]]:
     features = features_of(backend)
     tables: dict[str, list[_Row]] = {}
-    for path, document in documents(backend, "tiles/*.toml"):
+    for path, document in documents(backend, "tiles/*.toml", version=VERSION):
         for name in document:
             rows = parse_tables(path, document, name, _row)
             tables.setdefault(name.lower(), []).extend(row for row in rows if row.only_on in features)
@@ -75,21 +63,8 @@ def _row(table: dict[str, Any]) -> _Row:
             raise ValueError(f"write the number in {name} without quotes")
         if not (isinstance(value, str) or all(map(_is_size, value if isinstance(value, list) else [value]))):
             raise ValueError(f"{name} must be a whole number from 0 up, a list of them, true, false or text")
-    if not isinstance(when := table.get("when", {}), dict):
-        raise ValueError("when must be a table, such as { m = [128, inf], itemsize = 2 }")
-    return _Row(feature_in(table), {name.lower(): _condition(name, when[name]) for name in when}, tiles)
+    return _Row(feature_in(table), conditions_in(table), tiles)
 
 
 def _is_size(value: Any) -> bool:
     return isinstance(value, int) and value >= 0
-
-
-def _condition(fact: str, wanted: Any) -> Any:
-    match wanted:
-        case str():
-            return wanted.strip().lower()
-        case int():
-            return wanted
-        case [int() | float() as least, int() | float() as most] if least <= most:
-            return wanted
-    raise ValueError(f"{fact} in `when` must be a whole number, text, or a range such as [128, inf]")

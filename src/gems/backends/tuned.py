@@ -4,7 +4,6 @@ An entry names the tiles that it replaces, and applies only while the shipped ta
 So an upgrade that changes a kernel's tiles retires the entries for it.
 """
 
-import fcntl
 import os
 import re
 import warnings
@@ -16,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ..userfiles import FileError, read_document, write_document
+from ..userfiles import FileError, locked_folder, read_document, write_document
 from .backend import Backend
 
 FORMAT, VERSION = "gems-tuning", 1
@@ -39,6 +38,10 @@ class Entry:
         return _key(self.device, self.table, self.bucket, self.replaces)
 
 
+def configuration_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "gems")
+
+
 def path() -> Path:
     return _path(
         os.environ.get("GEMS_TUNING_TABLE"), os.environ.get("XDG_CONFIG_HOME"), os.environ.get("HOME")
@@ -48,7 +51,7 @@ def path() -> Path:
 @cache
 def _path(chosen: str | None, configuration: str | None, home: str | None) -> Path:
     """Cached by all that it depends on, since every plan asks."""
-    return Path(chosen or Path(configuration or os.path.expanduser("~/.config"), "gems", "tuning.json"))
+    return Path(chosen or configuration_folder() / "tuning.json")
 
 
 def bucket_of(facts: Mapping[str, int | str]) -> Bucket:
@@ -94,17 +97,9 @@ def read(file: Path) -> list[Entry]:
 def store(entries: Iterable[Entry]) -> None:
     """Adds to the table. A table that cannot be read is left as it is, and raises."""
     file = path()
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        lock = os.open(file.parent, os.O_RDONLY)
-    except OSError as error:
-        raise FileError(file, f"cannot write: {error.strerror}") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Another tuner's entries must not be lost.
+    with locked_folder(file):
         merged = {entry.key: entry for entry in (*read(file), *entries)}
         write_document(file, FORMAT, VERSION, {"entries": [asdict(entry) for entry in merged.values()]})
-    finally:
-        os.close(lock)
     _entries_in_use.cache_clear()
 
 

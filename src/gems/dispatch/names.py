@@ -95,6 +95,5 @@ def _families(backend: Backend) -> dict[str, set[str]]:
 
 
 def _family_of(name: str, operator: Operator) -> str | None:
-    """A vendor's override is in the family of the op that it replaces. A plug-in's new op is in none."""
-    general = registry.operators.get(name, operator)
-    return general.family if general.module.startswith("gems.ops.") else None
+    """An op that only a vendor or a plug-in has is in none."""
+    return operator.family if registry.operators.get(name, operator).module.startswith("gems.ops.") else None

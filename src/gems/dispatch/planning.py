@@ -1,13 +1,14 @@
 """Makes the plan for a call: the default rules are asked first, and then the operator's planner."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ..backends.backend import Backend
-from ..backends.defaults import DefaultRule, is_served
+from ..backends.defaults import DefaultRule, Facts, is_served
 from ..backends.selection import get_torch_device_ctx
 from ..interop.torch_internals import Argument, is_written, type_of
 from ..meta.array import ArgumentRef, Array, Buffer
@@ -28,25 +29,33 @@ STOCK_IS_FASTER = "stock is faster"
 class Planning:
     operator: Operator
     backend: Backend
-    rules: Sequence[DefaultRule] = ()  # None under `force=True`.
+    rules: Sequence[DefaultRule] = ()  # Empty under `force=True`.
 
     def plan(self, arguments: Sequence[Any], run_now: Callable[[Plan], Any] | None = None) -> Plan:
         """`arguments` are as `arguments.describe` gives them. See `Builder` for `run_now`."""
         builder = Builder(self.backend, _device_of(self.backend, arguments), run_now)
         builder.dtypes |= self.operator.dtypes
+        try:
+            with self._stand_ins(builder, arguments) as stand_ins:
+                if self.rules:
+                    require(is_served(self.rules, facts_of(self.operator, stand_ins)), STOCK_IS_FASTER)
+                return builder.finish(_owned(builder, self.operator.plan(stand_ins), set()))
+        except Declined as declined:
+            return builder.declined(declined.reason)
+
+    def facts(self, arguments: Sequence[Any]) -> Facts:
+        """What the rules would be asked about this call."""
+        builder = Builder(self.backend, _device_of(self.backend, arguments), None)
+        with self._stand_ins(builder, arguments) as stand_ins:
+            return facts_of(self.operator, stand_ins)
+
+    @contextmanager
+    def _stand_ins(self, builder: Builder, arguments: Sequence[Any]) -> Iterator[list[Any]]:
         token = active.set(builder)
         try:
             with get_torch_device_ctx(builder.device):
                 pairs = enumerate(zip(self.operator.arguments, arguments, strict=True))
-                stand_ins = [
-                    self._stand_in(builder, *pair, ArgumentRef(position)) for position, pair in pairs
-                ]
-                if self.rules:
-                    facts = facts_of(self.operator, stand_ins)
-                    require(is_served(self.rules, facts), STOCK_IS_FASTER)
-                return builder.finish(_owned(builder, self.operator.plan(stand_ins), set()))
-        except Declined as declined:
-            return builder.declined(declined.reason)
+                yield [self._stand_in(builder, *pair, ArgumentRef(position)) for position, pair in pairs]
         finally:
             active.reset(token)
 

@@ -37,7 +37,8 @@ class Operator:
 
     @property
     def family(self) -> str:
-        return self.module.removeprefix("gems.ops.").partition(".")[0]
+        """A vendor's override is in the family of the op that it replaces."""
+        return operators.get(self.name, self).module.removeprefix("gems.ops.").partition(".")[0]
 
     @cached_property
     def arguments(self) -> list[Argument]:

@@ -8,12 +8,22 @@ from ..backend import Backend
 from ..launching import CompiledLauncher, Launcher
 from .memory import allocator
 
+_MAKERS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
+
 
 def _features() -> frozenset[str]:
     from ...runtime.llvm import host_target
 
     target = host_target()
-    return frozenset({target.instruction_set, *(name[1:] for name in target.features if name[0] == "+")})
+    extensions = (name[1:] for name in target.features if name[0] == "+")
+    return frozenset({target.instruction_set, *extensions, *_maker()})
+
+
+def _maker() -> set[str]:
+    """torch's BLAS, Intel's MKL, takes slower paths on other makers' CPUs."""
+    cpuinfo = Path("/proc/cpuinfo")
+    words = cpuinfo.read_text().partition("\n\n")[0].split() if cpuinfo.exists() else []
+    return {name for vendor_id, name in _MAKERS.items() if vendor_id in words}
 
 
 def _launcher() -> Launcher:

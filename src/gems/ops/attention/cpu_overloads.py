@@ -2,6 +2,7 @@
 
 import torch
 
+from ...dispatch.facts import states_facts
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
@@ -9,7 +10,14 @@ from ...meta.dtypes import FLOATS
 from ...templates.copying import empty_like
 from .backward import backward
 from .forward import forward
-from .problem import Attention, empty_by_position
+from .problem import Attention, attention_facts, empty_by_position
+
+states_facts("_scaled_dot_product_flash_attention_for_cpu")(
+    lambda q, k, v, dropout_p, is_causal, *, attn_mask, scale: attention_facts(q, k, attn_mask, is_causal)
+)
+states_facts("_scaled_dot_product_flash_attention_for_cpu_backward")(
+    lambda grad, q, k, *rest, attn_mask, scale: attention_facts(q, k, attn_mask, is_causal=rest[-1])
+)
 
 
 @op("_scaled_dot_product_flash_attention_for_cpu", dtypes=FLOATS)

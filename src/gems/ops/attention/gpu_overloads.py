@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ...dispatch.facts import states_facts
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
@@ -19,11 +20,33 @@ from ...plan.builder import empty, placeholder
 from ...templates.copying import empty_like, fill
 from .backward import backward
 from .forward import forward
-from .problem import Attention, empty_by_position, packed
+from .problem import Attention, attention_facts, empty_by_position, packed
 
 _EFFICIENT_TYPES = HALVES | {torch.float32}
 _RANDOM_STATE = ("philox_seed", "philox_offset", "rng_state", "unused")
 _IS_CUDA_BUILD = torch.version.hip is None  # Other builds neither pad the logsumexp nor pack the state.
+
+states_facts("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")(
+    lambda q, k, v, bias, with_logsumexp, dropout_p, is_causal, *_, scale: attention_facts(
+        q, k, bias, is_causal
+    )
+)
+states_facts("_scaled_dot_product_flash_attention")(
+    lambda q, k, v, dropout_p, is_causal, debug, *, scale: attention_facts(q, k, None, is_causal)
+)
+states_facts("_scaled_dot_product_efficient_attention_backward")(
+    lambda grad, q, k, v, bias, *rest, scale: attention_facts(q, k, bias, is_causal=rest[-1])
+)
+states_facts("_scaled_dot_product_cudnn_attention_backward")(
+    lambda grad, q, k, v, out, logsumexp, seed, offset, bias, *rest, scale: attention_facts(
+        q, k, bias, rest[-1]
+    )
+)
+states_facts("_scaled_dot_product_flash_attention_backward")(
+    lambda grad, q, k, v, out, logsumexp, q_starts, k_starts, max_q, max_k, dropout_p, is_causal, *_, scale: (
+        attention_facts(q, k, None, is_causal)
+    )
+)
 
 
 @op("_scaled_dot_product_efficient_attention", dtypes=_EFFICIENT_TYPES)

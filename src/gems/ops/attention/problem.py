@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...dispatch.facts import Stated, product_facts
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, TRITON_TYPES, opmath
@@ -179,3 +180,11 @@ def _suits_descriptor(array: Array) -> bool:
     steps = (array.offset, *array.strides[:3], array.shape[3])
     is_aligned = array.buffer and array.buffer.is_aligned and not any(step % 16 for step in steps)
     return bool(is_aligned and array.numel and array.strides[3] == 1 and array.strides[2] > 0)
+
+
+def attention_facts(q: Array, k: Array, mask: Array | None, is_causal: bool) -> Stated:
+    """For the default rules: those of the product that gives the scores."""
+    require(q.ndim == k.ndim == 4)
+    batch, heads, queries, head_size = q.shape
+    form = "masked" if mask else "causal" if is_causal else "plain"
+    return product_facts(batch * heads, queries, head_size, k.shape[2]) | {"form": form}

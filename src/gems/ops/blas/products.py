@@ -4,7 +4,7 @@ import math
 
 import triton
 
-from ...dispatch.facts import states_facts
+from ...dispatch.facts import Stated, alignment_of, product_facts, states_facts
 from ...dispatch.pointwise import Expression, PromotionRule
 from ...dispatch.registry import call, op
 from ...meta.array import Array
@@ -24,12 +24,22 @@ def _check_dtypes(first: Array, *others: Array | None) -> None:
     require(first.dtype in (NUMERIC if on_cpu() else FLOATS), "dtype that torch does not multiply")
 
 
-def _facts(a: Array, b: Array) -> dict[str, int]:
+def _facts(a: Array, b: Array) -> Stated:
     require(a.ndim and b.ndim)
-    n = b.shape[-1] if b.ndim > 1 else 1
+    m, n = a.shape[-2] if a.ndim > 1 else 1, b.shape[-1] if b.ndim > 1 else 1
     is_unlike_a_weight = minimum(b.strides[-1] % 16, 1)
-    alignment = maximum(minimum(n & -n, 16), 16 * is_unlike_a_weight)
-    return {"rows": math.prod(a.shape[:-1]), "products": a.numel * n, "alignment": alignment}
+    return product_facts(math.prod(a.shape[:-2]), m, a.shape[-1], n) | {
+        "alignment": maximum(alignment_of(n), 16 * is_unlike_a_weight),
+        "row_alignment": minimum(alignment_of(n), alignment_of(a.shape[-1])),
+        "layout": _blas_letter(a) + _blas_letter(b),
+    }
+
+
+def _blas_letter(matrix: Array) -> str:
+    """Whether its rows are contiguous ("n"), or its columns ("t"), or neither ("s")."""
+    if matrix.strides[-1] == 1:
+        return "n"
+    return "t" if matrix.ndim > 1 and matrix.strides[-2] == 1 else "s"
 
 
 states_facts("mm", "bmm", "mv", "dot", "vdot")(lambda a, b, *_, **__: _facts(a, b))

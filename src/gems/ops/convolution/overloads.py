@@ -1,10 +1,13 @@
 """aten's convolutions: what they accept, and how their results are laid out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from ...dispatch.facts import Stated, product_facts, states_facts
 from ...dispatch.registry import call, op
 from ...interop import torch_internals
 from ...meta.array import Array
@@ -107,6 +110,30 @@ class Convolution:
         weight = weight.transpose(1, -1) if transposed else weight
         convolve(self.images(out), self.images(x), weight, bias, self.windows, transposed, self.precision)
         return out
+
+
+@states_facts("convolution")
+def _facts(
+    x: Array, weight: Array, bias: Any, stride: list[int], padding: list[int], dilation: list[int],
+    transposed: bool, output_padding: list[int], groups: int, *_: Any,
+) -> Stated:  # fmt: skip
+    """A product for each group, with a row for about each position of the result."""
+    require(x.ndim == weight.ndim >= 3 and stride and min(groups, *stride) > 0)
+    window, step = math.prod(weight.shape[2:]), math.prod(per_axis(stride, x.ndim - 2))
+    positions = math.prod(x.shape[2:]) if transposed else math.prod(x.shape[2:]) // step
+    if transposed or groups == 1:
+        kind = "transposed" if transposed else "dense"
+    else:
+        kind = "depthwise" if weight.shape[1] == 1 else "grouped"
+    facts = product_facts(groups, x.shape[0] * positions, weight.shape[1] * window, weight.shape[0] // groups)
+    return facts | {
+        "form": f"{kind} {x.ndim - 2}d",
+        "layout": "channels_last" if x.is_channels_last and not x.is_contiguous else "contiguous",
+        "window": window, "stride": max(stride), "inner": positions, "row_length": x.shape[-1],
+    }  # fmt: skip
+
+
+states_facts("convolution_backward")(lambda grad, *rest: _facts(*rest))
 
 
 @op("convolution", dtypes=FLOATS)

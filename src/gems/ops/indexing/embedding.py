@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from ...dispatch.facts import states_facts
 from ...dispatch.registry import op
 from ...language.combiners import plus
 from ...meta.array import Array, coordinate
@@ -28,6 +29,10 @@ def _divide_by_count(grad, count):
 @triton.jit
 def _gradient_if_row(grad, index, row, padding_idx):
     return tl.where((index == row) & (index != padding_idx), grad, 0)
+
+
+# The work is in the rows that are picked, however large the table is.
+states_facts("embedding")(lambda weight, indices, *_: {"rows": indices.numel})
 
 
 @op("embedding")

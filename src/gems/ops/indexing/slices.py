@@ -2,6 +2,7 @@
 
 import torch
 
+from ...dispatch.facts import states_facts
 from ...dispatch.registry import op
 from ...language.combiners import times
 from ...meta.array import Array
@@ -28,6 +29,9 @@ def _view(x: Array, dim: int, index: Array, wraps: bool = False) -> IndexedView:
 def _values(source: Array, view: IndexedView) -> Array:
     require(source.dtype == view.array.dtype and at_least_1d(source).shape == view.shape)
     return source
+
+
+states_facts("index_select")(lambda x, dim, index, **_: {"rows": index.numel})
 
 
 @op("index_select")

@@ -4,11 +4,23 @@ from typing import Any
 
 import torch
 
+from ...dispatch.facts import Stated, states_facts
 from ...dispatch.registry import op
 from ...meta.array import Array
+from ...meta.dtypes import name_of
 from ...plan.builder import require_own_device
 from ...plan.number import Number
 from ...templates import copying
+
+
+def _conversion(source: Array | Number, target: torch.dtype | None) -> Stated:
+    if isinstance(source, Number) or target is None or target == source.dtype:
+        return {}
+    return {"form": f"{name_of(source.dtype)} to {name_of(target)}"}
+
+
+states_facts("copy_")(lambda out, source, *_: _conversion(source, out.dtype))
+states_facts("_to_copy")(lambda x, *, dtype, **_: _conversion(x, dtype))
 
 
 @op("copy_", dynamic=["src"])

@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from ...dispatch.facts import Stated, channel_facts, states_facts
 from ...dispatch.registry import op
 from ...language.blocks import store, widen
 from ...meta.array import Array, iota
@@ -70,6 +71,14 @@ def _update(channel, mean_ptr, mean_stride, variance_ptr, variance_stride, mean,
 @triton.jit
 def _as_statistics(mean, variance, eps):
     return mean, inverse_deviation(variance, eps)
+
+
+def _facts(x: Array, is_training: bool) -> Stated:
+    return channel_facts(x) | {"form": "training" if is_training else "plain"}
+
+
+states_facts("native_batch_norm")(lambda x, *rest: _facts(x, is_training=rest[-3]))
+states_facts("native_batch_norm_backward")(lambda grad, x, *rest: _facts(x, is_training=rest[-3]))
 
 
 @op("native_batch_norm", "_native_batch_norm_legit", dtypes=FLOATS, dynamic=["momentum"])

@@ -3,6 +3,7 @@
 import torch
 import triton
 
+from ...dispatch.facts import channel_facts, states_facts
 from ...dispatch.registry import op
 from ...language.combiners import plus
 from ...meta.array import Array
@@ -54,6 +55,9 @@ def _per_group(statistic: Array, x: Array) -> Array:
     """With channels last it is repeated for each channel, so that a vector can span several groups."""
     statistic = reshape(statistic, *x.shape[:2], 1, 1)
     return statistic if x.is_contiguous else copy(empty((*x.shape[:3], 1), statistic.dtype), statistic)
+
+
+states_facts("native_group_norm", "native_group_norm_backward")(lambda x, *_: channel_facts(x))
 
 
 @op("native_group_norm", dtypes=FLOATS)

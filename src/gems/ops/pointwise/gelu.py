@@ -5,6 +5,7 @@ import math
 import triton
 import triton.language as tl
 
+from ...dispatch.facts import Stated, states_facts
 from ...dispatch.pointwise import SAME_FLOAT, Expression, pointwise
 from ...language import libdevice
 from ...language.polynomials import polynomial, short_exp2
@@ -63,6 +64,11 @@ def tanh_gelu(x):
 def tanh_gelu_backward(grad, x):
     gate = logistic(x * libdevice.fma(x * x, _CUBIC, _LINEAR))
     return grad * tl.fma(x * gate * (1 - gate), libdevice.fma(x * x, 3 * _CUBIC, _LINEAR), gate)
+
+
+@states_facts("gelu", "gelu_", "gelu_backward")
+def _facts(*_: Array, approximate: str, **__: Array) -> Stated:
+    return {"form": "tanh" if approximate == "tanh" else "plain"}
 
 
 @pointwise("gelu", SAME_FLOAT)

@@ -5,6 +5,7 @@ import math
 import triton
 import triton.language as tl
 
+from ...dispatch.facts import Stated, states_facts
 from ...dispatch.pointwise import (
     FLOAT_ONLY,
     SAME_NUMERIC,
@@ -161,10 +162,19 @@ def power_of_number(x: Operand, y: Operand) -> Expression:
     return power(x, y).contiguous()
 
 
+_COMMON_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)
+
+
+@states_facts("pow", "pow_")
+def _facts(x: Operand, exponent: Operand, **_: Array) -> Stated:
+    is_common = isinstance(exponent, int | float) and exponent in _COMMON_EXPONENTS
+    return {} if is_common else {"form": "any exponent"}
+
+
 @pointwise("pow.Tensor_Scalar pow.Tensor_Scalar_out pow_.Scalar", SAME_NUMERIC, static=["exponent"])
 def power_to_number(x: Array, exponent: Scalar) -> Expression:
     expression = Expression(_power, SAME_NUMERIC, [x, exponent])
     require(expression.common in FLOATS or exponent >= 0)
-    if exponent in (0, 1, 2, 3, -1, -2, 0.5, -0.5):
+    if exponent in _COMMON_EXPONENTS:
         return expression.using(_common_power, tl.constexpr(float(exponent)))
     return expression

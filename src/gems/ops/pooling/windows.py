@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from ...dispatch.facts import Stated, channel_facts, states_facts
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.layouts import format_strides, suggested_format
@@ -54,6 +55,15 @@ def sliding(
         require(outputs > 0 and max(span, step) < 2**30)
         axes.append(PoolAxis(inputs, outputs, step, span, 1, pad, spacing))
     return axes
+
+
+@states_facts("max_pool2d_with_indices", "avg_pool2d")
+def _facts(x: Array, kernel: list[int], stride: list[int], *_: Any) -> Stated:
+    rows, columns = per_axis(kernel, 2)
+    return {"window": rows * columns, "stride": max(stride or kernel), **channel_facts(x, dim=-3)}
+
+
+states_facts("max_pool2d_with_indices_backward", "avg_pool2d_backward")(lambda grad, *rest: _facts(*rest))
 
 
 def adaptive(x: Array, rank: int, size: Sequence[int]) -> list[PoolAxis]:

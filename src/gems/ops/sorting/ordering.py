@@ -5,7 +5,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from ...dispatch.facts import states_facts
+from ...dispatch.facts import Stated, states_facts
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
@@ -27,12 +27,12 @@ from .selecting import select_rows, select_scratch
 Results = tuple[Array, ...]  # Values and positions.
 
 
-def _row_length(x: Array, dim: int) -> dict[str, int]:
+def _row_length(x: Array, dim: int) -> Stated:
     return {"row_length": x.shape[wrap_dim(dim, x.ndim)] if x.ndim else 1}
 
 
 states_facts("sort")(lambda x, dim=-1, *_, **__: _row_length(x, dim))
-states_facts("topk", "kthvalue")(lambda x, k, dim, *_, **__: _row_length(x, dim))
+states_facts("topk", "kthvalue")(lambda x, k, dim, *_, **__: _row_length(x, dim) | {"k": k})
 
 
 @op("sort", "sort.stable")
