@@ -2,4 +2,5 @@ import sys
 
 from .tools.cli import main
 
-sys.exit(main())
+if __name__ == "__main__":  # Worker processes import it too.
+    sys.exit(main())

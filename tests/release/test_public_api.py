@@ -18,7 +18,8 @@ from gems.tools.lint.source import Source
 from .api_page import RETURNED, ROOT, SECTIONS, entries, quoted, rows
 
 FORMAT_VERSIONS = {
-    "Tile tables and `defaults.toml`": "gems.backends.tables:VERSION",
+    "Tile tables": "gems.backends.tiles:VERSION",
+    "Default rules": "gems.backends.defaults:VERSION",
     "Machine description": "gems.tools.info:VERSION",
     "Tuning table": "gems.backends.tuned:VERSION",
     "Lint rules": "gems.tools.lint.rules:VERSION",

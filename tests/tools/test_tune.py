@@ -37,7 +37,7 @@ def run(x):
 
 
 @pytest.fixture(autouse=True)
-def table(tmp_path, monkeypatch):
+def table(tmp_path, monkeypatch, own_rules):
     monkeypatch.setenv("GEMS_TUNING_TABLE", str(tmp_path / "tuning.json"))
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "tuning.json"

@@ -1,4 +1,4 @@
-"""`gems tune OP|file.py:kernel --shape ... --dtype ...`."""
+"""`gems tune OP|file.py:kernel --shape ... --dtype ...`, and `gems tune --defaults`."""
 
 import argparse
 import os
@@ -13,31 +13,54 @@ from ...userfiles import UserError, write_text
 from ..shapes import Shape, format_dtype, format_shape, parse_dtype, parse_shape
 from ..timing import format_seconds
 from . import note, workloads
+from .defaults import command as defaults
+from .defaults import winners
 from .rig import Configuration, Rig
 from .search import LEAST_GAIN, Search, Trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("target", metavar="OP|file.py:kernel", help=f"any pointwise op, or {', '.join(workloads.OPS)}")
-    add("--shape", nargs="+", action="extend", required=True, help="such as 2048x2048; MxKxN for mm")
+    ops = ", ".join(workloads.OPS)
+    add("target", nargs="?", metavar="OP|file.py:kernel", help=f"any pointwise op, or {ops}")
+    add("--shape", nargs="+", action="extend", help="such as 2048x2048; MxKxN for mm")
     add("--dtype", nargs="+", action="extend", help="default: float32")
     add("--start", nargs="+", default=[], metavar="NAME=VALUE", help="tiles to start from, or `poor`")
     add("--note", metavar="FILE", help="the Markdown note; default: tuning-NAME.md")
-    add("--dry-run", action="store_true", help="write the note, but store nothing")
+    add("--dry-run", action="store_true", help="measure, and write the note, but store nothing")
+    add = parser.add_argument_group("default rules").add_argument
+    add("--defaults", action="store_true", help="measure what plain enable() should serve on this machine")
+    add("--minutes", type=float, help=f"how long to take; default: {defaults.MINUTES}")
+    add("--output", metavar="FILE", help="write the rules here, and not where enable() finds them")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shapes = [parse_shape(text) for text in arguments.shape]
-    dtypes = [parse_dtype(text) for text in arguments.dtype or ["float32"]]
     try:
-        device = tuned.device_name(selected_backend())
+        backend = selected_backend()
+        device = tuned.device_name(backend)
     except (ValueError, RuntimeError) as error:
         raise UserError(str(error)) from None
+    if arguments.defaults:
+        if arguments.target or arguments.shape or arguments.dtype or arguments.start or arguments.note:
+            raise UserError("--defaults sweeps all ops, so it takes only --minutes, --output and --dry-run")
+        minutes = defaults.MINUTES if arguments.minutes is None else arguments.minutes
+        return defaults.run(backend, minutes, arguments.output, arguments.dry_run)
+    if arguments.minutes is not None or arguments.output:
+        raise UserError("--minutes and --output go with --defaults")
+    if not (arguments.target and arguments.shape):
+        raise UserError("name an op or a kernel and its --shape, or give --defaults")
+    return _tune_tiles(arguments, device)
+
+
+def _tune_tiles(arguments: argparse.Namespace, device: str) -> int:
+    shapes = [parse_shape(text) for text in arguments.shape]
+    dtypes = [parse_dtype(text) for text in arguments.dtype or ["float32"]]
     workload = workloads.find(arguments.target)
     for shape in shapes:
         workload.check_shape(shape)
-    tuned.read(tuned.path())  # A table that cannot be stored in is reported before the search.
+    # A file that cannot be stored in is reported before the search.
+    tuned.read(tuned.path())
+    winners.stored_winners(selected_backend())
     name = re.sub(r"\W+", "-", os.path.basename(arguments.target))
     note_path = arguments.note or f"tuning-{name}.md"
 
@@ -81,6 +104,8 @@ def _tune(
     )
     if not arguments.dry_run:
         _store(rig, contenders["winner"], f"{os.path.basename(arguments.target)} at {title}")
+        for sample in winners.store_if_ahead(rig.backend, rig.call) if workload.is_op else ():
+            print(f"  {sample.overload} is at {sample.speedup:.2f}x stock's speed: plain enable() serves it")
     rows = {
         name: ({search.label(parameter): value for parameter, value in tiles.items()}, seconds[name])
         for name, tiles in contenders.items()

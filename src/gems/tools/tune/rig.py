@@ -54,9 +54,9 @@ class Rig:
         self._served: list[str] | None = None
         try:
             arguments = self._inputs(0)
-            self._call = partial(workload.call, *arguments)
+            self.call = partial(workload.call, *arguments)
             with self._using({}, discovers=True), gems.record() as calls:
-                output = self._call()
+                output = self.call()
         except (RuntimeError, MemoryError) as error:
             raise UserError(f"the call fails before any tuning: {error}") from None
         if calls.fallbacks or not self.lookups:
@@ -98,7 +98,7 @@ class Rig:
         host, kernel = times.host, times.kernel
         if host is None or kernel is None:
             with self._using(configuration):
-                host = timing.cpu_host_time(self._call, times.call)
+                host = timing.cpu_host_time(self.call, times.call)
             kernel = max(times.call - host, 1e-9)
         parts = f"the host takes {timing.format_seconds(host)} and the kernel {timing.format_seconds(kernel)}"
         if host >= kernel:
@@ -121,8 +121,8 @@ class Rig:
 
     def _sample(self, configuration: Configuration) -> timing.Times:
         with self._using(configuration):
-            self._call()
-            return timing.sample(self._call, self.device, _SECONDS)
+            self.call()
+            return timing.sample(self.call, self.device, _SECONDS)
 
     def _inputs(self, seed: int) -> Any:
         return self.workload.inputs(Maker(self.dtype, self.device, seed), *self.shape)
