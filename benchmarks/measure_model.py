@@ -128,8 +128,8 @@ def time_steps(
     fitting = int(turn_seconds / contenders["stock"].first_seconds[-1]) if case.is_repeatable else 0
 
     def sample(step: timing.Call) -> timing.Times:
-        if fitting:
-            step()  # The turn before has left the caches cold, which only a short step feels.
+        if case.is_repeatable:
+            step()  # The other side's turn has left the caches cold, and gems' arena empty.
         return timing.Times(timing.wall_time(step, settings.device, min(max(fitting, 1), MOST_REPEATS)).call)
 
     sides = {name: Side(each.steps.timed, each.context) for name, each in contenders.items()}

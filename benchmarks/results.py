@@ -79,7 +79,9 @@ class Run:
 def ratio_and_spread(theirs: list[float], ours: list[float]) -> tuple[float, float]:
     """The median of the rounds' ratios, and half their interquartile range as a share of it."""
     ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
-    low, median, high = statistics.quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
+    low, _, high = statistics.quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
+    # The middle two meet geometrically: a round that is 4x and one that is 1/4 make 1.
+    median = math.sqrt(statistics.median_low(ratios) * statistics.median_high(ratios))
     return median, (high - low) / 2 / median
 
 

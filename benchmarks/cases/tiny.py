@@ -1,4 +1,4 @@
-"""Calls that are all overhead. The limit is 4 times stock's time on a CPU, twice its host time on a GPU."""
+"""Calls that are all overhead. On a GPU only the host's time counts."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import torch
 
 from ..case import FLOAT32, Case, Shapes, at_least, one, two
 
-Tiny = partial(Case, shapes=Shapes("4x8", "4x8"), target=at_least(1 / 4, 1 / 2), dtypes=FLOAT32, clock="host")
+Tiny = partial(Case, shapes=Shapes("4x8", "4x8"), target=at_least(1, 1 / 0.9), dtypes=FLOAT32, clock="host")
 
 CASES = [
     Tiny("tiny_add", torch.add, two),
