@@ -166,3 +166,7 @@ def test_an_accelerator_is_timed_by_events_around_a_cold_call(monkeypatch):
 def test_compile_time_is_taken_in_fresh_processes(bench):
     _, (row,), _ = bench("--op", "compile_softmax")
     assert [figure.name for figure in row.figures] == ["cold cache", "warm cache"]
+
+
+def test_a_cost_that_falls_on_whichever_side_goes_first_cancels():
+    assert results.ratio_and_spread([4.0, 1.0], [1.0, 4.0])[0] == 1

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def fit(samples: Sequence[Sample], families: Mapping[str, str]) -> dict[str, Fit
 
 class _Tree:
     def __init__(self, samples: Sequence[Sample]) -> None:
-        rows = [vars(each.facts) | {"overload": each.overload} for each in samples]
+        rows: list[dict[str, Any]] = [vars(each.facts) | {"overload": each.overload} for each in samples]
         rows = [row | {"dtype": name_of(row["dtype"])} for row in rows]
         self.columns = {fact: np.array([row[fact] for row in rows]) for fact in (*_TEXTS, *SIZE_FACTS)}
         self.speedups = np.array([sample.speedup for sample in samples])

@@ -149,8 +149,8 @@ def layer_norm(draw: Draw) -> None:
 
 @probe("_softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax", share=6)
 def softmax(draw: Draw) -> None:
-    functions: list[Function] = [F.softmax, F.log_softmax] * 2
-    _run(draw, draw.choice([*functions, torch.ops.aten._safe_softmax]), *_along_an_axis(draw, cost=2))
+    functions: list[Function] = [F.softmax, F.log_softmax] * 2 + [torch.ops.aten._safe_softmax]
+    _run(draw, draw.choice(functions), *_along_an_axis(draw, cost=2))
 
 
 @probe("native_batch_norm native_batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward", share=3)
