@@ -108,12 +108,14 @@ class AcrossRows:
         self.turns = max(turns, 1) if Optimisation.PARTIAL_TOTALS in context.enabled else 1
         self.shape, kept = ((*shape[: self.axis], k, *shape[self.axis + 1 :]) for k in (self.turns, 1))
         self.results = [context.buffer(result).viewed(kept) for result in op.results]
-        self.totals, self.starts_from_identity = self.results, False
+        self.totals = self.results
         if self.turns > 1:
             self.totals = [context.arena.allocate(result.element, self.shape) for result in op.results]
-            if (identity := identity_of(op)) is not None:
-                self.starts_from_identity = True
-                self._fill(identity)
+        # Otherwise each vector must ask whether it is in a total's first row.
+        identity = identity_of(op) if shape[self.axis] >= 2 * _FEWEST_ROWS_IN_A_TOTAL else None
+        self.starts_from_identity = identity is not None
+        if identity is not None:
+            self._fill(identity)
 
     def accumulate(self, vector: VectorEvaluator, index: Index) -> None:
         with self.context.code.within(vector.section):
