@@ -47,37 +47,49 @@ def _locate(
     return rows * n + columns, (rows < m) & (columns < n), pixel, planes, pixel_stride
 
 
+@triton.jit
+def _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST: tl.constexpr):
+    """A tap beyond the image reads the last one within it again, which changes nothing and needs no mask."""
+    corner, reaches, input_sizes, axes, loop_sizes = window
+    tap, shift = unravel(step, loop_sizes), tl.zeros_like(corner)
+    for dim in tl.static_range(len(axes)):
+        shift = shift * input_sizes[dim] + tl.minimum(tap[dim] * PoolAxis(*axes[dim]).dilation, reaches[dim])
+    value = widen(tl.load(x_ptrs + (corner + shift) * pixel_stride, readable, LOWEST))
+    wins = (value > best) | (value != value)
+    return tl.where(wins, value, best), tl.where(wins, shift, argmax)
+
+
 @triton.jit(do_not_specialize=_UNSPECIALISED)
 def max_pool(
     out_ptr, indices_ptr, x_ptr, m, n, pixels, source_pixels, input_sizes, output_sizes, axes, loop_sizes,
-    loop_length, LOWEST: tl.constexpr, PLANAR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    INDEX: tl.constexpr,
+    loop_length, LOWEST: tl.constexpr, UNROLLED: tl.constexpr, PLANAR: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Of equal values the first wins, and of NaNs the last."""
+    """Of equal values the first wins, and of NaNs the last. `UNROLLED` is 0, or else `loop_length`."""
     offsets, active, pixel, planes, pixel_stride = _locate(
         m, n, pixels, source_pixels, PLANAR, ROWS, COLUMNS, INDEX
     )
-    window, corner = unravel(pixel, output_sizes), tl.zeros_like(pixel)
-    lengths = ()
+    position, corner, has_taps = unravel(pixel, output_sizes), tl.zeros_like(pixel), True
+    reaches: tl.tuple = ()  # From the first tap within the image to the last.
     for dim in tl.static_range(len(axes)):
         axis = PoolAxis(*axes[dim])
-        start = window[dim] * axis.step // axis.denominator - axis.padding
+        start = position[dim] * axis.step // axis.denominator - axis.padding
         start += tl.cdiv(tl.maximum(-start, 0), axis.dilation) * axis.dilation
-        end = tl.cdiv(window[dim] * axis.step + axis.span, axis.denominator) - axis.padding
-        corner = corner * input_sizes[dim] + start
-        lengths += (tl.minimum(end, input_sizes[dim]) - start,)  # type: ignore[assignment]
+        end = tl.cdiv(position[dim] * axis.step + axis.span, axis.denominator) - axis.padding
+        length = tl.minimum(end, input_sizes[dim]) - start
+        corner, has_taps = corner * input_sizes[dim] + start, (length > 0) & has_taps
+        reaches += ((length - 1) // axis.dilation * axis.dilation,)
 
     best = widen(tl.full((ROWS, COLUMNS), LOWEST, x_ptr.dtype.element_ty))
     argmax = tl.zeros((ROWS, COLUMNS), INDEX)  # Counted from the window's corner.
-    for step in range(loop_length):
-        tap, shift, inside = unravel(step, loop_sizes), tl.zeros((), INDEX), active
-        for dim in tl.static_range(len(axes)):
-            distance = tap[dim] * PoolAxis(*axes[dim]).dilation
-            shift = shift * input_sizes[dim] + distance
-            inside &= distance < lengths[dim]
-        value = widen(tl.load(x_ptr + (planes + (corner + shift) * pixel_stride), inside, LOWEST))
-        wins = (value > best) | (value != value)
-        best, argmax = tl.where(wins, value, best), tl.where(wins, shift, argmax)
+    x_ptrs, readable = x_ptr + planes, active & has_taps
+    window = corner, reaches, input_sizes, axes, loop_sizes
+    if UNROLLED:
+        for step in tl.static_range(UNROLLED):
+            best, argmax = _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST)
+    else:
+        for step in range(loop_length):
+            best, argmax = _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST)
     store(out_ptr + offsets, best, active)
     store(indices_ptr + offsets, corner + argmax, active)
 

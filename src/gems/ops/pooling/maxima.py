@@ -22,6 +22,8 @@ from ...templates.scattering import scatter
 from . import kernels
 from .windows import PoolAxis, adaptive, empty_in, pooled_shape, result_format, sliding
 
+_MOST_UNROLLED = 9
+
 
 def _order(x: Array, axes: Sequence[PoolAxis], keeps_format: bool, unbatched_model: Array) -> Sequence[int]:
     """The dimensions of the results, from the outermost in memory.
@@ -52,7 +54,9 @@ def _pool(x: Array, axes: list[PoolAxis], keeps_format: bool = True) -> tuple[Ar
     out, indices = (_empty_in_order(shape, dtype, order) for dtype in (x.dtype, torch.int64))
     lowest = -math.inf if x.dtype in FLOATS else limits(x.dtype)[0]
     loop_sizes = [axis.max_taps for axis in axes]
-    kernels.over_pixels(kernels.max_pool, out, indices, dense_in_order(x, order), axes, loop_sizes, lowest)
+    unrolled = math.prod(loop_sizes) if math.prod(loop_sizes) <= _MOST_UNROLLED else 0
+    x = dense_in_order(x, order)
+    kernels.over_pixels(kernels.max_pool, out, indices, x, axes, loop_sizes, lowest, unrolled)
     return out, indices
 
 
