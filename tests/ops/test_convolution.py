@@ -35,6 +35,30 @@ def test_convolution(image, weight, options, layout):
 
 
 @pytest.mark.parametrize(
+    ("image", "taps", "options", "dtype"),
+    [
+        ((2, 70, 30, 28), (3, 3), {"padding": 1, "stride": 2}, torch.float32),
+        ((3, 40, 26, 25), (5, 5), {"padding": (1, 4), "dilation": (1, 2)}, torch.bfloat16),
+        ((2, 40, 700), (4,), {"padding": 3}, torch.float64),
+        ((2, 5, 1, 6, 7), (3, 2, 3), {"padding": (2, 1, 1), "dilation": (1, 2, 1)}, torch.float32),
+    ],
+    ids=["strided", "many-taps", "causal", "3d"],
+)
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels-last"])
+def test_depthwise(image, taps, options, dtype, layout):
+    x, weight = layout(make(*image, dtype=dtype)), make(image[1], 1, *taps, dtype=dtype)
+    check(PLAIN[len(taps)], x, weight, groups=image[1], **options, served=SERVED, grad=True)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels-last"])
+def test_a_nan_at_the_edge_does_not_reach_the_next_row_or_plane(layout):
+    x = make(4, 70, 19, 17)
+    x[1, 35, -1, -1] = x[2, 35, 9, 0] = torch.nan
+    out = check(F.conv2d, layout(x), make(70, 1, 3, 3), make(70), padding=1, groups=70, served=SERVED[0])
+    assert out.isnan().sum() == 4 + 6
+
+
+@pytest.mark.parametrize(
     ("image", "weight", "options"),
     [
         ((2, 6, 9, 8), (6, 5, 4, 3), {"stride": 2, "padding": (1, 3), "output_padding": 1}),

@@ -18,6 +18,7 @@ from .col2im import convolve_by_col2im, prefers_col2im
 from .implicit_gemm import implicit_gemm
 from .matrices import Matrices
 from .packing import Padding, packed, rearrange
+from .stencil import convolve_by_stencil, weight_gradient_by_stencil
 
 # Planes of a multiple of this many pixels can be read where they are, in aligned vectors.
 _ALIGNED_PIXELS = 16
@@ -29,12 +30,13 @@ def convolve(
 ) -> None:  # fmt: skip
     if all(window.is_point for window in windows) and _try_as_matmul(out, x, weight, bias, precision):
         return
-    is_planar = out.shape[-1] > 1 and out.strides[-1] > 1
+    inner = 0 if _takes_stencils(weight) else -1
+    is_planar = out.shape[inner] > 1 and out.strides[inner] > 1
     if transposed and prefers_col2im(weight, windows):
         convolve_by_col2im(out, x, weight, bias, windows, precision)
     elif transposed and is_planar and any(min(window.stride, window.size) > 1 for window in windows):
         # Phases interleave in a plane, so that their stores would be scattered.
-        staging = empty(out.shape, out.dtype)
+        staging = empty(out.transpose(inner, -1).shape, out.dtype).transpose(inner, -1)
         _convolve_by_patches(staging, x, weight, bias, windows, transposed, precision)
         copy(out, staging)
     else:
@@ -55,6 +57,9 @@ def _convolve_by_patches(
         copy(out, bias.view(out.shape[0], *[1] * (rank + 1), out.shape[-1])) if bias else fill(out, 0)
     if not all(phases_by_dim):
         return
+    if _takes_stencils(weight):
+        convolve_by_stencil(out, x, weight, bias, list(itertools.product(*phases_by_dim)))
+        return
     padding = [padding_for(phases, size) for phases, size in zip(phases_by_dim, x.shape[2:-1], strict=True)]
     x = _pack(x, padding, is_depthwise)
     for axes in itertools.product(*phases_by_dim):
@@ -70,6 +75,9 @@ def _convolve_by_patches(
 def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str) -> None:
     rank, is_depthwise = len(windows), _is_depthwise(out)
     axes = [window.axis(size) for window, size in zip(windows, grad.shape[2:-1], strict=True)]
+    if _takes_stencils(out):
+        weight_gradient_by_stencil(out, x, grad, axes)
+        return
     padding = [padding_for([axis], size) for axis, size in zip(axes, x.shape[2:-1], strict=True)]
     if is_depthwise or not (all(window.is_point for window in windows) and _has_aligned_planes(x)):
         x = _pack(x, padding, is_depthwise)
@@ -95,6 +103,10 @@ def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window]
 
 def _is_depthwise(weight: Array) -> bool:
     return weight.shape[0] > 1 and weight.shape[1] == weight.shape[-1] == 1
+
+
+def _takes_stencils(weight: Array) -> bool:
+    return _is_depthwise(weight) and tiles("convolution_layout").get("stencils", False)
 
 
 def _has_aligned_planes(x: Array) -> bool:
