@@ -68,6 +68,7 @@ def test_other_spellings_mean_the_same(vendor, change):
         ("table", "[[mine]]\nBLOCK 8", "mine.toml:2: not valid TOML"),
         ("table", "[[mine]]\n[[mine]]\nBLOCK = -8", "mine.toml:2: mine 2: BLOCK must be"),
         ("table", "[[mine]]\nBLOCK = '8'", "without quotes"),
+        ("table", "[[mine]]\nBLOCK = ''", "mine.toml:1: mine 1: BLOCK is empty"),
         ("table", "[[mine]]\nversion = 2", "belongs above"),
         ("table", "[[mine]]\nOnly_On = 'wide'", "lower case"),
         ("table", "[[mine]]\nonly_on = ['wide']", "one feature"),

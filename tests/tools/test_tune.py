@@ -147,6 +147,19 @@ def test_an_entry_is_for_one_device_and_the_tiles_that_it_replaces():
     assert [tuned.adjust(backend, "t", {"n": n}, {"BLOCK": b})["BLOCK"] for n, b in asked] == [32, 8, 16]
 
 
+def test_a_misspelt_table_warns_once(table):
+    backend, facts = selected_backend(), {"layout": "flat", "itemsize": 4, "elements": 8}
+    here = tuned.device_name(backend)
+    names = [(here, "elementwize"), (here, "Matmul"), (here, "mine.py:double"), ("elsewhere", "theirs")]
+    tuned.store(tuned.Entry(*each, {}, {"BLOCK": 8}, {"BLOCK": 32}) for each in names)
+    with pytest.warns(UserWarning) as caught:
+        for _ in range(2):
+            tiles.look_up(backend, "elementwise", facts)
+    assert [str(each.message) for each in caught] == [
+        f"gems ignores an entry of {table}: unknown table 'elementwize'; did you mean 'elementwise'?"
+    ]
+
+
 def test_a_broken_table_warns_at_launch_and_is_never_overwritten(cli, table):
     table.write_text('{"format": "gems-tuning",\n "version": 1,,}')
     with pytest.warns(UserWarning, match="tuning.json:2"):

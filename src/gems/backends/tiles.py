@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..usertables import parse_tables
@@ -35,6 +36,7 @@ def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
         ) from None
     if row is None:
         raise LookupError(f"the vendor {backend.name} has no tiles for {table} with {dict(facts)}")
+    _check_tuning_table(backend, tuned.path())
     tiles = dict(row.tiles)
     for adjust in adjusters:
         tiles = adjust(backend, table, facts, tiles)
@@ -52,6 +54,11 @@ def tables_of(backend: Backend) -> dict[str, list[_Row]]:
     return tables
 
 
+@cache
+def _check_tuning_table(backend: Backend, file: Path) -> None:
+    tuned.warn_of_unknown_tables(file, backend, tables_of(backend))
+
+
 def _row(table: dict[str, Any]) -> _Row:
     tiles = {name: value for name, value in table.items() if name not in ("when", "only_on")}
     for name, value in tiles.items():
@@ -59,6 +66,8 @@ def _row(table: dict[str, Any]) -> _Row:
             raise ValueError(f"write {name} in lower case")
         if name == "version":
             raise ValueError("version belongs above the first table")
+        if isinstance(value, str) and not value.strip():
+            raise ValueError(f"{name} is empty; give it a value, or leave it out")
         if isinstance(value, str) and value.strip().isdigit():
             raise ValueError(f"write the number in {name} without quotes")
         if not (isinstance(value, str) or all(map(_is_size, value if isinstance(value, list) else [value]))):

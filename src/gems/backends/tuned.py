@@ -7,7 +7,7 @@ So an upgrade that changes a kernel's tiles retires the entries for it.
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from ..userfiles import FileError, locked_folder, read_document, write_document
+from ..usertables import require_known
 from .backend import Backend
 
 FORMAT, VERSION = "gems-tuning", 1
@@ -68,6 +69,17 @@ def adjust(
     entries = _entries_in_use(path())
     entry = entries and entries.get(_key(device_name(backend), table, bucket_of(facts), tiles))
     return tiles | entry.tiles if entry else tiles
+
+
+def warn_of_unknown_tables(file: Path, backend: Backend, known: Collection[str]) -> None:
+    """No error, since an upgrade may have dropped a table. That of a user's kernel is named `file:kernel`."""
+    entries = _entries_in_use(file).values()
+    tables = {_plain(each.table) for each in entries if _plain(each.device) == _plain(device_name(backend))}
+    for table in sorted(name for name in tables if ":" not in name):
+        try:
+            require_known([table], known, "table")
+        except ValueError as error:
+            warnings.warn(f"gems ignores an entry of {file}: {error}", stacklevel=2)
 
 
 @cache
@@ -124,11 +136,12 @@ def _entries_in_use(file: Path) -> dict[tuple[Any, ...], Entry]:
 
 
 def _key(device: str, table: str, bucket: Bucket, replaces: dict[str, Any]) -> tuple[Any, ...]:
-    def plain(value: int | str) -> str:
-        return " ".join(str(value).casefold().split())
+    facts = frozenset((_plain(name), _plain(value)) for name, value in bucket.items())
+    return _plain(device), _plain(table), facts, repr(sorted(replaces.items()))
 
-    facts = frozenset((plain(name), plain(value)) for name, value in bucket.items())
-    return plain(device), plain(table), facts, repr(sorted(replaces.items()))
+
+def _plain(value: int | str) -> str:
+    return " ".join(str(value).casefold().split())
 
 
 def _fault_in(row: Any) -> str | None:
