@@ -21,6 +21,8 @@ _BAD_SPEEDUP, _BAD_COST = 0.87, 8.0  # Below that a user would notice, which man
 _COST_OF_A_SPLIT = 1.0
 _FEWEST_SAMPLES = 6  # In a leaf.
 _MOST_DEPTH = 12
+# A model's time lies in its long calls. One counts by the root of its time over this, up to a limit.
+_SHORT_CALL_SECONDS, _MOST_WEIGHT = 3e-4, 5
 
 _TEXTS = ("overload", "dtype", *TEXT_FACTS)
 # Kernels lose most where one of these is too short for their tiles, so a rule stops at the least that it met.
@@ -84,7 +86,9 @@ class _Tree:
         # How far a clear win or loss goes tells nothing more.
         self.targets = gains.clip(-0.4, 0.25) - 0.5 * is_bad
         self.utilities = np.where(gains > 0, gains.clip(max=0.5), _LOSS_WEIGHT * gains.clip(min=-1))
-        self.utilities -= _BAD_COST * is_bad
+        seconds = np.array([sample.seconds for sample in samples])
+        self.weights = np.sqrt(seconds / _SHORT_CALL_SECONDS).clip(1, _MOST_WEIGHT)
+        self.utilities = self.weights * self.utilities - _BAD_COST * is_bad
 
     def fit(self) -> Fit:
         measured = Region({fact: frozenset(self.columns[fact].tolist()) for fact in _TEXTS})
@@ -122,15 +126,14 @@ class _Tree:
 
     def _splits(self, members: np.ndarray) -> Iterator[_Split]:
         """The best for each fact. Texts are ranked by their mean; any that is absent goes with the worst."""
-        targets = self.targets[members]
+        targets, weights = self.targets[members], self.weights[members]
         for fact, column in self.columns.items():
             values, groups, counts = np.unique(column[members], return_inverse=True, return_counts=True)
-            sums = np.bincount(groups, targets)
-            order = np.argsort(-sums / counts, kind="stable") if fact in _TEXTS else np.arange(len(values))
-            left_count, left_sum = counts[order].cumsum()[:-1], sums[order].cumsum()[:-1]
-            right_count, right_sum = len(members) - left_count, sums.sum() - left_sum
-            gains = left_sum**2 / left_count + right_sum**2 / right_count
-            gains[np.minimum(left_count, right_count) < _FEWEST_SAMPLES] = -np.inf
+            sums, masses = np.bincount(groups, weights * targets), np.bincount(groups, weights)
+            order = np.argsort(-sums / masses, kind="stable") if fact in _TEXTS else np.arange(len(values))
+            left_count, left_sum, left_mass = (each[order].cumsum()[:-1] for each in (counts, sums, masses))
+            gains = left_sum**2 / left_mass + (sums.sum() - left_sum) ** 2 / (masses.sum() - left_mass)
+            gains[np.minimum(left_count, len(members) - left_count) < _FEWEST_SAMPLES] = -np.inf
             if not np.isfinite(gains).any():
                 continue
             last = int(gains.argmax())
