@@ -1,4 +1,7 @@
-"""Launches a kernel compiled for another instruction set: in this process, or under qemu for aarch64."""
+"""Launches a kernel compiled for another instruction set: in this process, or under qemu for aarch64.
+
+Where this CPU lacks an x86 instruction for `dot`, the same LLVM IR runs with that instruction emulated.
+"""
 
 import ctypes
 import shutil
@@ -10,11 +13,14 @@ from pathlib import Path
 
 import torch
 
+from gems.compiler.dot_instructions import available
 from gems.compiler.loading import Kernel
 from gems.compiler.optimisations import ALL
 from gems.compiler.pipeline import Lowering
 from gems.runtime import llvm
 from gems.runtime.target import NAMED_TARGETS
+
+from .x86_emulation import with_emulation
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 HOST = llvm.host_target().instruction_set
@@ -24,7 +30,7 @@ def obstacle(isa):
     """Why this machine cannot run code for an instruction set; None if it can."""
     target = NAMED_TARGETS[isa]
     if not target.is_foreign:
-        return None if target.vector_bytes <= llvm.host_target().vector_bytes else f"this CPU lacks {isa}"
+        return None if available(target) or llvm.host_target().can_run(target) else f"this CPU lacks {isa}"
     if not target.is_arm:
         return "this CPU is not x86"
     missing = [tool for tool in (CROSS_COMPILER, EMULATOR) if not shutil.which(tool)]
@@ -52,6 +58,9 @@ def _launch(isa, kernel, grid, *arguments):
 
 
 def run(lowering, passed, grid):
+    if not (lowering.target.is_foreign or (host := llvm.host_target()).can_run(lowering.target)):
+        assert not lowering.context.code.imports, "a function's vectors may be too wide for this CPU"
+        lowering.llvm_ir, lowering.target = with_emulation(lowering.llvm_ir, host), host
     binary, grid = lowering.binary(), (*grid, 1, 1)[:3]
     if lowering.target.is_foreign:
         _emulate(binary, grid, passed)
@@ -73,6 +82,8 @@ def _emulate(binary, grid, arguments):
         Path(folder, "kernel.o").write_bytes(binary.code)
         harness = Path(__file__).with_name("harness.c")
         subprocess.run([CROSS_COMPILER, "-static", harness, "kernel.o", "-lm"], cwd=folder, check=True)
-        image = subprocess.check_output([EMULATOR, "a.out"], cwd=folder, input=request, timeout=60)
+        image = subprocess.check_output(
+            [EMULATOR, "-cpu", "max", "a.out"], cwd=folder, input=request, timeout=60
+        )
     for address, (start, size) in places.items():
         ctypes.memmove(address, image[start : start + size], size)

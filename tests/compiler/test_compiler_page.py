@@ -64,14 +64,7 @@ def swap(a, b):
     return b, a
 
 
-@pytest.mark.parametrize(
-    ("expression", "op"),
-    [
-        ("tl.dot_scaled(x, None, 'bf16', x, None, 'bf16')", "dot_scaled"),
-        ("tl.map_elementwise(swap, x, pack=2)[0]", "map_elementwise"),
-    ],
-)
-def test_refusals(expression, op):
+def test_a_refusal_names_the_op_and_its_line():
     x = normal(32, 32, dtype=torch.bfloat16)
-    with pytest.raises(CompileError, match=rf":4: `{op}` has no CPU lowering"):
-        check({expression: x}, x=x, swap=swap)
+    with pytest.raises(CompileError, match=":4: `map_elementwise` has no CPU lowering"):
+        check({"tl.map_elementwise(swap, x, pack=2)[0]": x}, x=x, swap=swap)

@@ -103,6 +103,12 @@ def test_all_three_dimensions_of_a_product_are_bounded():
     assert [extent.op.name for extent in dot.operands[3:]] == ["extent"] * 3
 
 
+def test_only_what_a_product_reads_of_its_right_operand_is_transposed():
+    lowering, _ = targets.lower("avx2", product, (1,), torch.zeros(1), torch.zeros(1), 11)
+    (transpose,) = (op for op in lowering.function.body.walk() if op.name == "transpose")
+    assert [extent.op.name for extent in transpose.operands[1:]] == ["extent"] * 2
+
+
 _PARTLY_STORED = """
 @triton.jit
 def kernel(a, b, out, marks, start, limit):

@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 
 from gems.runtime import llvm
-from gems.runtime.target import NAMED_TARGETS
 
 from . import targets
 from .fuzz.trial import try_seed
@@ -59,7 +58,7 @@ RANDOM = [pytest.param(partial(try_seed, seed), id=f"seed {seed}") for seed in r
 
 
 @pytest.mark.parametrize("case", SPREAD + RANDOM)
-@pytest.mark.parametrize("isa", NAMED_TARGETS)
+@pytest.mark.parametrize("isa", ["sse2", "avx2", "avx512", "neon"])
 def test_runs(isa, case):
     if why := targets.obstacle(isa):
         pytest.skip(why)

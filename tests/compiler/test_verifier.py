@@ -74,7 +74,8 @@ def test_damage_is_found(ttir, complaint):
 
 def test_the_suite_verifies_after_each_pass(ttir, monkeypatch):
     careless = passes.Pass("careless", lambda body: body.ops.remove(first(body, "exp")))
-    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES[:2], careless, *passes.PASSES[2:]))
+    usual = passes._passes(llvm.host_target())
+    monkeypatch.setattr(passes, "_passes", lambda target: [*usual[:2], careless, *usual[2:]])
     with pytest.raises(CompileError, match=r"after `careless`: .*test_verifier.py:\d+: `store` uses"):
         Lowering(ttir, llvm.host_target())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..runtime.errors import CompileError
 
@@ -40,6 +40,8 @@ class Element:
 
 
 I1, I64, F32, F64 = Element("i1", 1), Element("i64", 64), Element("f32", 32), Element("f64", 64)
+I8, I16, I32 = Element("i8", 8), Element("i16", 16), Element("i32", 32)
+F16, BF16 = Element("f16", 16), Element("bf16", 16)
 
 
 @dataclass(eq=False)
@@ -54,6 +56,19 @@ class Value:
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
+
+
+class Layout(NamedTuple):
+    """How the last two axes of a block lie in its buffer: [columns / panel, rows / group, panel, group]."""
+
+    panel: int = 0  # 0: all the columns.
+    group: int = 1
+
+    @classmethod
+    def of(cls, block: Value) -> Layout:
+        """The op that fills a buffer gives its layout, in attributes of these names."""
+        attributes = block.op.attributes if block.op else {}
+        return cls(**{name: attributes[name] for name in cls._fields if name in attributes})
 
 
 @dataclass(eq=False)

@@ -80,6 +80,8 @@ _TABLE = {
     "histogram": OpInfo(Kind.BLOCK, "block mask?"),
     # The last three come together, from passes/dot_extents.py: how much of each dimension to compute.
     "dot": OpInfo(Kind.BLOCK, "left right accumulator rows? columns? depth?"),
+    # `operandSegmentSizes` says which of the scales are there.
+    "dot_scaled": OpInfo(Kind.BLOCK, "left right accumulator scales*", attributes="operandSegmentSizes"),
     "get_program_id get_num_programs": OpInfo(Kind.SCALAR, attributes="axis"),
     "load": OpInfo(Kind.ACCESS, "pointer mask? other?", effects=Effect.READS),
     "store": OpInfo(Kind.ACCESS, "pointer value mask?", results=0, effects=Effect.WRITES),
@@ -99,8 +101,11 @@ _TABLE = {
     "condition": OpInfo(Kind.TERMINATOR, "condition values*", results=0),
     # The rest are not TTIR's: passes make them.
     "permute": OpInfo(Kind.VIEW, "block", attributes="order"),  # A `trans` that moves nothing.
-    "transpose": OpInfo(Kind.BLOCK, "block", attributes="order"),  # One that fills a buffer.
+    # One that fills a buffer. Where only a `dot` reads that, it may have two of the `dot`'s extents.
+    "transpose": OpInfo(Kind.BLOCK, "block columns? depth?", attributes="order"),
     "copy": OpInfo(Kind.BLOCK, "block"),  # Into a buffer.
+    # A `copy` that takes `group` rows at a time, and stores the elements of each column side by side.
+    "interleave": OpInfo(Kind.BLOCK, "block", attributes="panel group"),
     # One past the last `k < size` for which `start + k < limit` holds, or more than that.
     "extent": OpInfo(Kind.SCALAR, "start limit", attributes="size"),
     "check": OpInfo(

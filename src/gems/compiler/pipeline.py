@@ -99,7 +99,7 @@ class Lowering:
                 self._lower(self.function.body, overlapping, enabled)
 
     def _lower(self, body: Region, overlapping: bool, enabled: Optimisation) -> None:
-        passes.optimise(body, enabled, self.checked, self._after_pass)
+        passes.optimise(body, self.target, enabled, self.checked, self._after_pass)
         self.aliasing = Aliasing(body, overlapping)
         self.schedule = Schedule(body, Storage(body, self.aliasing, enabled), enabled)
         self._dump.write("schedule.txt", self.describe_schedule)

@@ -11,7 +11,7 @@ from enum import IntEnum
 from .analysis.aliasing import Aliasing
 from .analysis.cost import Costs
 from .analysis.order import Order
-from .ir import Op, Region, Value
+from .ir import Layout, Op, Region, Value
 from .opset import ELEMENTWISE, LAZY, LOOPS, Effect, does, inputs_of
 from .optimisations import Optimisation
 
@@ -104,7 +104,7 @@ class Storage:
             self._homes.update(zip(op.regions[1].arguments, op.results, strict=True))
         elif op.name == "dot" and op.operands[2] not in op.operands[:2]:
             self._overwrite(op, op.result, [op.operands[2]])
-        elif op.name == "copy" and not op.attributes.get("panels"):
+        elif op.name == "copy" and Layout.of(op.result) == Layout():
             aligned = [value for value, access in self.reads[op].items() if access is Access.SAME_INDEX]
             self._overwrite(op, op.result, [value for value in aligned if value.op is None])
 

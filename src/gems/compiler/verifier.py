@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from ..runtime.errors import CompileError
-from .ir import I1, Element, Op, Region, Shape, Value
+from .dot_instructions import INSTRUCTIONS
+from .ir import I1, Element, Layout, Op, Region, Shape, Value
 from .opset import ARITHMETIC, ELEMENTWISE, OPS, TERMINATORS, Effect, does, mask_of, operand_named
 
 
@@ -79,7 +80,7 @@ def _is_well_typed(op: Op) -> bool:
         if op.name in ELEMENTWISE:
             return _elementwise(op)
         return _access(op) if does(op, Effect.READS | Effect.WRITES) else True
-    except (IndexError, TypeError, ValueError):  # An axis, or a value, that is not there.
+    except (LookupError, TypeError, ValueError):  # An axis, or a value, that is not there.
         return False
 
 
@@ -145,6 +146,18 @@ def _dot(op: Op) -> bool:
         (left.shape, right.shape) == ((*batch, rows, depth), (*batch, depth, columns))
         and _agree([accumulator], op.results)
         and [extent.shape for extent in extents] in ([], [(), (), ()])
+        and ("instruction" not in op.attributes or _suits_its_instruction(op))
+    )
+
+
+def _suits_its_instruction(dot: Op) -> bool:
+    instruction, (left, right) = INSTRUCTIONS[dot.attributes["instruction"]], dot.operands[:2]
+    layout = Layout.of(right)
+    return (
+        left.element == right.element == (instruction.operand or dot.result.element)
+        and Layout.of(left) == Layout()
+        and layout.panel > 0
+        and layout.group == instruction.group
     )
 
 
@@ -194,7 +207,7 @@ _TYPE_RULES: dict[str, Callable[[Op], bool]] = {
     "cat": lambda op: (
         _agree(op.operands[:1], op.operands[1:]) and op.result.numel == 2 * op.operands[0].numel
     ),
-    "copy": lambda op: _agree(op.operands, op.results),
+    **dict.fromkeys(("copy", "interleave"), lambda op: _agree(op.operands, op.results)),
     "dot": _dot,
     **dict.fromkeys(("reduce", "scan"), _reduce_or_scan),
     "for": _for,

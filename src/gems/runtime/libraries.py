@@ -1,6 +1,7 @@
 """Addresses of symbols in shared libraries, through cffi."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any
 import cffi
 
 ffi = cffi.FFI()
-ffi.cdef("void *dlopen(const char *, int); void *dlsym(void *, const char *);")
+ffi.cdef("void *dlopen(const char *, int); void *dlsym(void *, const char *); long syscall(long, ...);")
 _loader: Any = ffi.dlopen(None)
 
 
@@ -26,6 +27,13 @@ class Library:
 def load(path: str) -> Library | None:
     handle = _loader.dlopen(os.fsencode(path), os.RTLD_LAZY)
     return Library(handle) if handle else None
+
+
+def request_amx() -> bool:
+    """Linux lets a process use AMX's registers only once it has asked, because they enlarge signal frames."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    arguments = (ffi.cast("long", each) for each in (request_permission, tile_data))
+    return sys.platform == "linux" and _loader.syscall(arch_prctl, *arguments) == 0
 
 
 def torch_library_path() -> str:

@@ -5,16 +5,22 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite
 from llvmlite import binding
 
+from . import libraries
 from .locks import compiling
 from .target import NAMED_TARGETS, Target
 
 VERSION: str = llvmlite.__version__
 LLVM_VERSION = ".".join(map(str, binding.llvm_version_info))
+
+_CPUINFO = Path("/proc/cpuinfo")
+# LLVM does not look for these. They are listed by Linux's names.
+_ARM_FEATURES = {"asimddp": "+dotprod", "i8mm": "+i8mm", "bf16": "+bf16"}
 
 _linked: list[Any] = []  # Dropping one of these would unload its code.
 _library_names = (f"gems{serial}" for serial in itertools.count())
@@ -26,20 +32,25 @@ binding.initialize_all_asmprinters()
 @cache
 def host_target() -> Target:
     """This CPU, or the narrower instruction set that GEMS_CPU_ISA names."""
-    features = tuple(filter(None, binding.get_host_cpu_features().flatten().split(",")))  # LLVM may not know.
-    host = Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    host = Target(binding.get_process_triple(), binding.get_host_cpu_name(), _host_features())
     if not (name := os.environ.get("GEMS_CPU_ISA", "").strip().lower()):
         return host
-    runnable = {
-        key: target
-        for key, target in NAMED_TARGETS.items()
-        if not target.is_foreign and target.vector_bytes <= host.vector_bytes
-    }
+    runnable = {key: target for key, target in NAMED_TARGETS.items() if host.can_run(target)}
     if name not in runnable:
         raise ValueError(
             f"GEMS_CPU_ISA={name!r} is not an instruction set of this CPU: choose from {', '.join(runnable)}"
         )
     return runnable[name]
+
+
+def _host_features() -> tuple[str, ...]:
+    features = list(filter(None, binding.get_host_cpu_features().flatten().split(",")))  # LLVM may not know.
+    if "+amx-tile" in features and not libraries.request_amx():
+        features = [feature.replace("+amx", "-amx") for feature in features]
+    if "+neon" in features and _CPUINFO.exists():
+        flags = _CPUINFO.read_text().split()
+        features += [feature for flag, feature in _ARM_FEATURES.items() if flag in flags]
+    return tuple(features)
 
 
 @cache

@@ -2,12 +2,6 @@
 
 import platform
 from dataclasses import dataclass
-from typing import NamedTuple
-
-
-class RegisterTile(NamedTuple):
-    rows: int
-    vectors: int  # In each row.
 
 
 @dataclass(frozen=True)
@@ -28,6 +22,14 @@ class Target:
         return f"+{feature}" in self.features
 
     @property
+    def is_amd(self) -> bool:
+        """No other maker has SSE4a. The CPU's name would not tell a model that is newer than LLVM."""
+        return self.has("sse4a")
+
+    def can_run(self, other: "Target") -> bool:
+        return other.is_arm == self.is_arm and set(other.features) <= {*self.features, "+sse2", "+neon"}
+
+    @property
     def instruction_set(self) -> str:
         if self.is_arm:
             return "neon"
@@ -45,9 +47,8 @@ class Target:
         return self.vector_bytes // 4
 
     @property
-    def register_tile(self) -> RegisterTile:
-        """The accumulators of `dot`, leaving registers for a row of operands."""
-        return RegisterTile(rows=6, vectors=4 if self.instruction_set in ("avx512", "neon") else 2)
+    def vector_registers(self) -> int:
+        return 32 if self.instruction_set in ("avx512", "neon") else 16
 
     @property
     def converts_f16(self) -> bool:
@@ -58,11 +59,19 @@ class Target:
         return self.instruction_set == "avx512" or (self.instruction_set == "avx2" and element_size >= 4)
 
 
-_X86 = "x86_64-unknown-linux-gnu"
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = ("+avx2", "+fma", "+f16c")
+_AVX512 = (*_AVX2, "+avx512f", "+avx512bw", "+avx512vl")
 NAMED_TARGETS = {
     "sse2": Target(_X86, "x86-64", ("+sse2",)),
     "avx2": Target(_X86, "x86-64-v3", _AVX2),
-    "avx512": Target(_X86, "x86-64-v4", (*_AVX2, "+avx512f", "+avx512bw", "+avx512vl")),
-    "neon": Target("aarch64-unknown-linux-gnu", "generic", ("+neon",)),
+    "avx512": Target(_X86, "x86-64-v4", _AVX512),
+    "neon": Target(_ARM, "generic", ("+neon",)),
+    # These only add instructions for `dot`.
+    "avxvnni": Target(_X86, "x86-64-v3", (*_AVX2, "+avxvnni")),
+    "avx512vnni": Target(_X86, "x86-64-v4", (*_AVX512, "+avx512vnni")),
+    "zen4": Target(_X86, "x86-64-v4", (*_AVX512, "+avx512vnni", "+avx512bf16", "+sse4a")),
+    "amx": Target(_X86, "x86-64-v4", (*_AVX512, "+avx512vnni", "+amx-tile", "+amx-bf16", "+amx-int8")),
+    "dotprod": Target(_ARM, "generic", ("+neon", "+dotprod")),
+    "i8mm": Target(_ARM, "generic", ("+neon", "+dotprod", "+i8mm", "+bf16")),
 }

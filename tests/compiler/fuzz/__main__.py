@@ -8,10 +8,14 @@ import tempfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
+from gems.runtime.target import NAMED_TARGETS
+
+from .matmul import TOTALS
+
 BATCH = 125
 
 
-def work(seeds, isa, each_off):
+def work(seeds, isa, operand, each_off):
     """Names each seed before it runs, so that the parent can tell which one crashed."""
     from gems.compiler.optimisations import ALL, Optimisation
 
@@ -21,7 +25,7 @@ def work(seeds, isa, each_off):
     for seed in seeds:
         print("started", seed, flush=True)
         try:
-            trial = Trial(seed)
+            trial = Trial(seed, operand)
             trial.check(targets.launcher(isa) if isa else sources.launch)
             for optimisations in [*Optimisation, ALL] if each_off else []:
                 trial.check_without(optimisations, isa or targets.HOST)
@@ -54,14 +58,16 @@ def main():
     parser.add_argument("--count", type=int, default=10_000, help="how many kernels")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
-    parser.add_argument("--isa", choices=["sse2", "avx2", "avx512", "neon"], help="default: this CPU's")
+    parser.add_argument("--isa", choices=NAMED_TARGETS, help="default: this CPU's")
+    parser.add_argument("--operand", choices=TOTALS, help="start each kernel with a product of this type")
     parser.add_argument("--each-off", action="store_true", help="also without each optimisation, and all")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     if options.worker:
-        return work(seeds, options.isa, options.each_off)
-    flags = [f"--isa={options.isa}"] * bool(options.isa) + ["--each-off"] * options.each_off
+        return work(seeds, options.isa, options.operand, options.each_off)
+    flags = [f"--{name}={value}" for name in ("isa", "operand") if (value := getattr(options, name))]
+    flags += ["--each-off"] * options.each_off
     batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
     with ThreadPoolExecutor(options.processes) as pool:
         failed = [

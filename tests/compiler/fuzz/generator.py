@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..sources import along
-from .matmul import masked_matmul
+from .matmul import TOTALS, masked_matmul
 
 INTEGERS = ["int8", "int16", "int32", "int32", "int64", "uint8", "uint32"]
 FLOATS = ["float16", "float32", "float32", "float32", "float64"]
@@ -27,10 +27,14 @@ class Block:
 
 
 class Generator:
-    """The kernel takes ARRAYS pointers, one for results, `n` (0 to 70), `stride` (1 to 3) and `trips`."""
+    """The kernel takes ARRAYS pointers, one for results, `n` (0 to 70), `stride` (1 to 3) and `trips`.
 
-    def __init__(self, seed):
+    With an `operand`, the kernel starts with a product, and all its products multiply that type.
+    """
+
+    def __init__(self, seed, operand=None):
         self.random = random.Random(seed)
+        self.operands = [operand] if operand else ["float32", *TOTALS]
         self.pick, self.chance = self.random.choice, lambda p: self.random.random() < p
         self.dtypes = [self.pick(INTEGERS + FLOATS) for _ in range(ARRAYS)]
         if self.chance(0.5):
@@ -40,6 +44,8 @@ class Generator:
         for k in range(ARRAYS):
             self.emit(f"p{k} = p{k} + (pid * {SLAB} + {SLAB // 2})")
         self.load(self.shape())
+        if operand:
+            self.matmul(None)
         self.statements(self.random.randint(3, 8))
         for k, block in enumerate(self.blocks[-RESULTS:]):
             flat = f"tl.reshape({block}, ({math.prod(block.shape)},))" if block.shape else block
@@ -184,7 +190,8 @@ class Generator:
             self.define(f"tl.gather({x}, {index}, {axis})", x.shape, x.dtype)
 
     def matmul(self, _):
-        for line in masked_matmul(self.random, f"m{len(self.lines)}", f"out + pid * {SLAB} + {8 * LARGEST}"):
+        memory = f"out + pid * {SLAB} + {8 * LARGEST}"
+        for line in masked_matmul(self.random, f"m{len(self.lines)}", memory, self.pick(self.operands)):
             self.emit(line)
 
     def dot(self, x):
@@ -193,8 +200,11 @@ class Generator:
             columns = self.pick([size for size in SIZES if size * max(x.shape) <= LARGEST])
             blocks = [x, self.like((depth, columns), "int32"), self.like((rows, columns), "int32")]
             blocks[0] = _converted(x, "int32")
-            operands = ", ".join(f"tl.cast({block} & 7, tl.float32)" for block in blocks)
-            self.define(f"tl.dot({operands})", (rows, columns), "float32")
+            types = [operand := self.pick(self.operands), operand, total := TOTALS[operand]]
+            operands = (
+                f"tl.cast(({block} & 7) - 3, tl.{to})" for block, to in zip(blocks, types, strict=True)
+            )
+            self.define(f"tl.dot({', '.join(operands)}, out_dtype=tl.{total})", (rows, columns), total)
 
     @contextmanager
     def nested(self, header, carried):

@@ -1,22 +1,26 @@
 """A random product of tiles with masked edges, of which the compiler may skip parts."""
 
-_TILE = 1024
+_TILE = 4096
+TOTALS = {"float32": "float32", "bfloat16": "float32", "int8": "int32"}  # By the type of the operands.
 
 
-def masked_matmul(random, name, memory):
+def masked_matmul(random, name, memory, operand):
     """Lines that read two tiles of small values from `memory`, and write the three after them."""
     pick = random.choice
-    rows, depth, columns = (pick([1, 4, 16, 32]) for _ in range(3))
+    # Most instructions for narrow operands need a large block.
+    sizes = [1, 4, 16, 32] if operand == "float32" else [2, 4, 8, 16, 16, 32, 32, 64, 64]
+    rows, depth, columns = pick(sizes), pick(sizes if operand == "float32" else [16, 32, 64, 64]), pick(sizes)
 
     def edge(size, *shifts):
         return f"(tl.arange(0, {size}) + {pick(['0', 'pid', *shifts])} < {pick(['n', 'n // 4'])})"
 
     def tile(number, height, width, row_mask, column_mask):
-        lanes = f"tl.arange(0, {height})[:, None] * {width} + tl.arange(0, {width})[None, :]"
+        down, across = pick([(width, 1), (width, 1), (1, height)])
+        lanes = f"tl.arange(0, {height})[:, None] * {down} + tl.arange(0, {width})[None, :] * {across}"
         return f"{memory} + ({number * _TILE} + {lanes}), mask={row_mask}[:, None] & {column_mask}[None, :]"
 
     def load(*place):
-        return f"tl.cast(tl.load({tile(*place)}, other={pick([0, 0, 0, 1])}), tl.float32)"
+        return f"tl.cast(tl.load({tile(*place)}, other={pick([0, 0, 0, 1])}), tl.{operand})"
 
     def store(number, *shifts):
         place = tile(number, rows, columns, edge(rows, *shifts), edge(columns, *shifts))
@@ -40,10 +44,10 @@ def masked_matmul(random, name, memory):
         ]
     )
     return [
-        f"{name} = tl.full(({rows}, {columns}), 1, tl.float32)",
+        f"{name} = tl.full(({rows}, {columns}), {pick([0, 1])}, tl.{TOTALS[operand]})",
         "for step in range(trips):",
         "    falling = (2 - step) * 16",
-        f"    {name} = tl.dot({left}, {right}, {name})",
+        f"    {name} = tl.dot({left}, {right}, {name}, out_dtype={name}.dtype)",
         *pick([[inside], [after], [inside], [after], [inside, after]]),
         *pick([[], control_flow]),
     ]

@@ -55,7 +55,9 @@ def run(source, programs, arguments):
         sum=lambda x, axis: x.sum(axis, x.dtype), max=np.fmax.reduce, min=np.fmin.reduce, argmax=np.argmax,
         permute=np.transpose, reshape=np.reshape, broadcast_to=np.broadcast_to, expand_dims=np.expand_dims,
         join=lambda x, y: np.stack([x, y], -1), split=lambda x: (x[..., 0], x[..., 1]),
-        gather=np.take_along_axis, full=np.full, dot=lambda a, b, c: a @ b + c,
+        gather=np.take_along_axis, full=np.full,
+        dot=lambda a, b, c, out_dtype: a.astype(out_dtype) @ b.astype(out_dtype) + c,
+        bfloat16=np.dtype("float32"),  # It only ever holds values of eight bits.
     )  # fmt: skip
     scope = {"tl": tl, "triton": SimpleNamespace(jit=lambda function: function), "remainder": np.fmod}
     scope["quotient"] = lambda x, y: (x - np.fmod(x, y)) // y

@@ -12,6 +12,7 @@ from .steps import operand_axis
 
 # By an operand's position. None: no use of what it becomes has been seen so far.
 _Demands = dict[int, Extents | None]
+_WITH_RULES = ELEMENTWISE | REINDEXING | {"copy", "interleave", "dot", "reduce"}
 
 
 def demanded_extents(body: Region) -> dict[Value, Extents]:
@@ -41,8 +42,7 @@ def _partial(op: Op, demanded: dict[Value, Extents]) -> _Demands:
         return {1: true_extents(mask_of(op))}
     if op.name == "for":
         return dict(enumerate(_carried(op, demanded), start=3))
-    has_rule = op.name in ELEMENTWISE or op.name in REINDEXING or op.name in ("copy", "dot", "reduce")
-    if not has_rule or len(op.results) != 1:
+    if op.name not in _WITH_RULES or len(op.results) != 1:
         return {}
     if (result := demanded.get(op.result)) is None:
         return dict.fromkeys(range(len(op.operands)))

@@ -7,7 +7,7 @@ from ..opset import VIEWS, mask_of, operand_named
 from .steps import operand_axis
 
 REINDEXING = VIEWS | {"transpose"}
-_KEEPING_ZERO = ("copy", "extf", "truncf", "extsi")
+_KEEPING_ZERO = ("copy", "interleave", "extf", "truncf", "extsi", "sitofp", "fptosi")
 _SIGNED_LESS_THAN = 2
 
 

@@ -7,16 +7,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..ir import Element, Shape, lane_axis
+from ..ir import Element, Layout, Shape, lane_axis
 from .floats import register_type
 from .memory import Memory
 from .registers import Reg
 
 CACHE_LINE = 64
+_ROW_MAJOR = Layout()
 
 
 def row_major(shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def words_in(elements: Reg | int, group: int) -> Reg | int:
+    """A word that is only begun counts too."""
+    return elements // group if isinstance(elements, int) else (elements + (group - 1)).binary("sdiv", group)
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Buffer:
     element: Element
     shape: Shape
     strides: tuple[int, ...]
-    panel: int = 0  # When set, the last two axes are laid out as [columns / panel, rows, panel].
+    layout: Layout = _ROW_MAJOR  # With groups, only `in_words` can be read and written.
 
     @property
     def stored_type(self) -> str:
@@ -36,7 +42,24 @@ class Buffer:
         base = self.base.advanced(offset * self.element.size)
         return replace(self, base=base, shape=shape, strides=strides or row_major(shape))
 
+    def in_words(self, group: int, axis: int) -> Buffer:
+        """The same memory, with each `group` neighbours along an axis taken as one integer."""
+        if group == 1:
+            return self
+        shape, bits = list(self.shape), group * self.element.bits
+        shape[axis] //= group
+        word = Element(f"i{bits}", bits)
+        return Buffer(
+            self.memory, self.base, word, tuple(shape), row_major(tuple(shape)), Layout(self.layout.panel)
+        )
+
+    @property
+    def panel(self) -> int:
+        """0 where there is only one."""
+        return self.layout.panel % self.shape[-1]
+
     def address(self, coordinates: Sequence[Reg]) -> Reg:
+        assert self.layout.group == 1
         terms = list(zip(coordinates, self.strides, strict=True))
         if self.panel:
             row, column = coordinates[-2:]
@@ -82,13 +105,13 @@ class Arena:
         self.size = 0
         self._free: dict[int, list[Reg]] = defaultdict(list)
 
-    def allocate(self, element: Element, shape: Shape, panel: int = 0) -> Buffer:
+    def allocate(self, element: Element, shape: Shape, layout: Layout = _ROW_MAJOR) -> Buffer:
         size = _footprint(element, shape)
         if not self._free[size]:
             with self.base.code.within(self.base.code.entry):
                 self._free[size].append(self.base.advanced(self.size))
             self.size += size
-        return Buffer(self.memory, self._free[size].pop(), element, shape, row_major(shape), panel)
+        return Buffer(self.memory, self._free[size].pop(), element, shape, row_major(shape), layout)
 
     def release(self, buffer: Buffer) -> None:
         self._free[_footprint(buffer.element, buffer.shape)].append(buffer.base)

@@ -2,8 +2,8 @@
 
 from ...runtime.target import Target
 from ..analysis.steps import operand_axis
-from ..ir import Op, Value
-from ..opset import BUFFER_VIEWS, VIEWS, mask_of
+from ..ir import Layout, Op, Value
+from ..opset import BUFFER_VIEWS, VIEWS, mask_of, operand_named
 from ..schedule import Schedule
 from .buffers import Arena, Buffer
 from .builder import Builder
@@ -31,14 +31,13 @@ class Context:
         """Allocated on first use."""
         home = self.storage.home(value)
         if home not in self.buffers:
-            panel = self.panel_width(home) if home.op and home.op.attributes.get("panels") else 0
-            is_one_panel = panel == home.shape[-1]
-            self.buffers[home] = self.arena.allocate(home.element, home.shape, 0 if is_one_panel else panel)
+            self.buffers[home] = self.arena.allocate(home.element, home.shape, Layout.of(home))
         return self.buffers[home]
 
-    def panel_width(self, block: Value) -> int:
-        columns = self.target.register_tile.vectors * self.target.vector_bytes // block.element.size
-        return min(columns, block.shape[-1])
+    def extent(self, op: Op, name: str, size: int) -> Reg | int:
+        """How much of a dimension must be computed; see passes/dot_extents.py."""
+        extent = operand_named(op, name)
+        return size if extent is None or self.scalars[extent].constant == size else self.scalars[extent]
 
     def fail(self, op: Op, message: str) -> None:
         """Ends the program, with a status that the launcher turns into this message."""

@@ -1,33 +1,47 @@
-"""The statements that move a block's elements: transpose, join and cat."""
+"""The statements that move a block's elements: transpose, interleave, join and cat."""
 
-from ..ir import Op, lane_axis
-from .buffers import row_major
+from ..dot_instructions import TILE_SIDE
+from ..ir import Layout, Op, lane_axis
+from .buffers import row_major, words_in
 from .context import Context
 from .indexing import LANES, each_position, with_coordinate
-from .nests import write_block, write_row
-from .registers import Reg
+from .nests import vector_width, write_block, write_row
+from .registers import Reg, interleaved
+from .rows import Row
+from .vectors import VectorEvaluator
 
 
 def lower_transpose(context: Context, op: Op) -> None:
     """A few rows at a time go into a strip that stays in L1, and leave it as squares of vectors."""
-    code, (source,), order = context.code, op.operands, op.attributes["order"]
+    code, source, order = context.code, op.operands[0], op.attributes["order"]
     along, across = lane_axis(source.shape), order[lane_axis(op.result.shape)]
-    side = min(context.target.lanes, source.shape[along], source.shape[across])
-    result = context.buffer(op.result)
+    panel, group = Layout.of(op.result)
+    result = context.buffer(op.result).in_words(group, -2)
+    side = min(context.target.lanes, source.shape[along] // group, source.shape[across])
     strip = context.arena.allocate(source.element, (side, source.shape[along]))
+    words = strip.in_words(group, -1)
+    # A `dot` reads whole panels, and as many words along its inner dimension as an AMX tile has.
+    rows = _rounded_up(context.extent(op, "columns", source.shape[across]), panel)
+    depth = words_in(context.extent(op, "depth", source.shape[along]), group)
+    steps = _rounded_up(depth, min(TILE_SIDE, words.shape[-1]))
     with (
         each_position(code, source.shape, skip=[along, across]) as corner,
-        code.counting(0, source.shape[across], side) as first_row,
+        code.counting(0, rows, side) as first_row,
     ):
         with code.counting(0, side) as row:
             index = with_coordinate(with_coordinate(corner, across, first_row + row), along, LANES)
             write_row(context, source, index, strip, (row, LANES))
-        with code.counting(0, source.shape[along], side) as first_column:
-            square = [strip.read([code.integer(k), first_column], side) for k in range(side)]
+        with code.counting(0, steps, side) as first_column:
+            square = [words.read([code.integer(k), first_column], side) for k in range(side)]
             for k, column in enumerate(_transposed(square)):
                 corner[across], corner[along] = first_row, first_column + k
                 result.write([corner[axis] for axis in order], column)
     context.arena.release(strip)
+
+
+def _rounded_up(extent: Reg | int, multiple: int) -> Reg | int:
+    """A whole dimension stays as it is. Any other extent becomes at least one `multiple`."""
+    return extent if isinstance(extent, int) else (extent.intrinsic("smax", 1) + (multiple - 1)) & -multiple
 
 
 def _transposed(rows: list[Reg]) -> list[Reg]:
@@ -55,6 +69,20 @@ def _transposed(rows: list[Reg]) -> list[Reg]:
             )
         block *= 2
     return result
+
+
+def lower_interleave(context: Context, op: Op) -> None:
+    (source,), group = op.operands, op.attributes["group"]
+    words = context.buffer(op.result).in_words(group, -2)
+    with each_position(context.code, words.shape, skip=[len(words.shape) - 1]) as (*batch, row, _):
+        rows = [(*batch, row * group + k, LANES) for k in range(group)]
+
+        def body(vector: VectorEvaluator) -> None:
+            whole = interleaved([vector.at(source, index).splat(vector.lanes) for index in rows])
+            words.write([*batch, row, vector.position], whole.reinterpret(words.stored_type))
+
+        wide = vector_width(context, context.schedule.lazy_ops_behind(source))
+        Row(context, source.shape[-1], wide, body, only_stores=False).walk()
 
 
 def lower_join(context: Context, op: Op) -> None:

@@ -13,12 +13,13 @@ from ..ir import Function, Op, Region, Value
 from ..opset import ATOMICS, LAZY, SPECULATABLE
 from ..schedule import Nest
 from . import floats
+from .amx import tiles_configured
 from .checks import begin_program, lower_check
 from .context import Context
 from .control_flow import lower_for, lower_if, lower_while
 from .dot import lower_dot, lower_extent
 from .evaluate import Evaluator
-from .layout import lower_cat, lower_join, lower_transpose
+from .layout import lower_cat, lower_interleave, lower_join, lower_transpose
 from .nests import lower_nest
 from .registers import Reg
 from .scans import lower_scan
@@ -30,6 +31,7 @@ _STATEMENTS: dict[str, Callable[[Context, Op], None]] = {
     "extent": lower_extent,
     "scan": lower_scan,
     "transpose": lower_transpose,
+    "interleave": lower_interleave,
     "join": lower_join,
     "cat": lower_cat,
     "histogram": lower_histogram,
@@ -48,7 +50,8 @@ def lower_program(context: Context, function: Function, symbol: str, checked: bo
     if checked:
         program.check_state = program.slot(len(function.body.arguments)).load("ptr")
         begin_program(program.check_state)
-    program.region(function.body)
+    with tiles_configured(context):
+        program.region(function.body)
     context.code.line("ret i32 0")
     return context.code.module(f"define i32 @{symbol}({_PARAMETERS}) nounwind")
 

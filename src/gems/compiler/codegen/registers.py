@@ -13,7 +13,7 @@ from typing import TypeAlias
 Operand: TypeAlias = "Reg | int | float"
 Section: TypeAlias = "list[str | Section]"
 
-_BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -162,6 +162,11 @@ class Reg:
 
     def bitcast(self, element: str) -> Reg:
         return self.cast("bitcast", element)
+
+    def reinterpret(self, element: str) -> Reg:
+        """A vector's bits, as more or fewer lanes of another type."""
+        lanes = self.lanes * self.bits // bits_of(element)
+        return self.code.emit(element, lanes, f"bitcast {self} to {type_of(element, lanes)}")
 
     def resize(self, element: str, signed: bool = True) -> Reg:
         if signed and self.constant is not None and self.element != "i1":
@@ -327,3 +332,10 @@ def joined(pieces: list[Reg]) -> Reg:
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [low.shuffle(range(2 * low.lanes), high) for low, high in pairs]
     return pieces[0]
+
+
+def interleaved(vectors: list[Reg], run: int = 1) -> Reg:
+    """`run` lanes of each vector in turn."""
+    lanes, whole = vectors[0].lanes, joined(vectors)
+    starts = (first + k * lanes for first in range(0, lanes, run) for k in range(len(vectors)))
+    return whole.shuffle([start + lane for start in starts for lane in range(run)])

@@ -1,8 +1,10 @@
 """Rewrites of the IR, in the order in which they run."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+from ...runtime.target import Target
 from ..ir import Region
 from ..optimisations import Optimisation
 from .buffering import copy_into_buffers
@@ -13,6 +15,7 @@ from .dot_extents import bound_dots
 from .dot_operands import pack_dot_operands
 from .idle_reshapes import remove_idle_reshapes
 from .orientation import lower_transpositions, orient_accesses
+from .scaled_dots import expand_scaled_dots
 from .wide_combiners import widen_combiners
 
 
@@ -22,23 +25,27 @@ class Pass(NamedTuple):
     needs: Optimisation = Optimisation(0)  # Nothing, for a pass that the later stages depend on.
 
 
-PASSES = (
-    Pass("idle_reshapes", remove_idle_reshapes, Optimisation.IDLE_RESHAPES),
-    Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
-    Pass("wide_combiners", widen_combiners),
-    Pass("carried_offsets", carry_offsets_as_scalars, Optimisation.CARRIED_OFFSETS),
-    Pass("orientation", orient_accesses, Optimisation.ORIENTATION),
-    Pass("transpositions", lower_transpositions),
-    Pass("dot_operands", pack_dot_operands),
-    Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
-    Pass("buffering", copy_into_buffers),
-    Pass("dot_extents", bound_dots, Optimisation.DOT_EXTENTS),
-)
+def _passes(target: Target) -> list[Pass]:
+    return [
+        Pass("scaled_dots", expand_scaled_dots),
+        Pass("idle_reshapes", remove_idle_reshapes, Optimisation.IDLE_RESHAPES),
+        Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
+        Pass("wide_combiners", widen_combiners),
+        Pass("carried_offsets", carry_offsets_as_scalars, Optimisation.CARRIED_OFFSETS),
+        Pass("orientation", orient_accesses, Optimisation.ORIENTATION),
+        Pass("transpositions", lower_transpositions),
+        Pass("dot_operands", partial(pack_dot_operands, target=target)),
+        Pass("dead_code", remove_dead_code, Optimisation.DEAD_CODE),
+        Pass("buffering", copy_into_buffers),
+        Pass("dot_extents", bound_dots, Optimisation.DOT_EXTENTS),
+    ]
 
 
-def optimise(body: Region, enabled: Optimisation, checked: bool, after_each: Callable[[str], None]) -> None:
+def optimise(
+    body: Region, target: Target, enabled: Optimisation, checked: bool, after_each: Callable[[str], None]
+) -> None:
     """`after_each` is called with the name of each pass that has run."""
-    for each in (*PASSES, Pass("checks", insert_checks)) if checked else PASSES:
+    for each in _passes(target) + [Pass("checks", insert_checks)] * checked:
         if each.needs in enabled:
             each.run(body)
             after_each(each.name)

@@ -22,13 +22,19 @@ def _visit(region: Region, placer: Placer, copies: dict[Value, Value]) -> None:
             copy = make("copy", [value], value.element, value.shape, op)
             if op.name == "dot" and position == 2:
                 # The accumulator's copy is overwritten, so each `dot` gets its own.
-                if not producer(value, "constant"):
+                if not _is_zeros(value):
                     region.ops.insert(region.ops.index(op), copy)
                     op.operands[position] = copy.result
                 continue
             if value not in copies:
                 copies[value] = placer.after_operand(copy)
             op.operands[position] = copies[value]
+
+
+def _is_zeros(value: Value) -> bool:
+    """Not -0.0."""
+    constant = producer(value, "constant")
+    return constant is not None and str(constant.attributes["value"]) in ("0", "0.0")
 
 
 def _buffered_operands(op: Op) -> range:
