@@ -56,10 +56,11 @@ def _path(chosen: str | None, configuration: str | None, home: str | None) -> Pa
 
 
 def bucket_of(facts: Mapping[str, int | str]) -> Bucket:
-    """Each size rounded up to a power of two."""
+    """Each size rounded up to a power of two. Dtypes of one size share a bucket."""
     return {
         name: 1 << (value - 1).bit_length() if isinstance(value, int) and value > 1 else value
         for name, value in facts.items()
+        if name != "dtype" or "itemsize" not in facts
     }
 
 

@@ -10,7 +10,7 @@ import torch
 from ...dispatch.facts import Stated, product_facts
 from ...meta.array import Array
 from ...meta.declining import require
-from ...meta.dtypes import FLOATS, TRITON_TYPES, opmath
+from ...meta.dtypes import FLOATS, TRITON_TYPES, name_of, opmath
 from ...meta.shapes import next_power_of_2, strides_in_order
 from ...meta.symbolic import minimum
 from ...plan.builder import empty
@@ -135,7 +135,7 @@ class Attention:
         itemsize = self.q.dtype.itemsize
         tiles = AttentionTiles.look_up(
             table, m=rows, n=self.lengths[1], itemsize=itemsize, row_bytes=max(block_d, block_dv) * itemsize,
-            plain=int(not (self.mask or self.dropout or self.softcap)),
+            plain=int(not (self.mask or self.dropout or self.softcap)), dtype=name_of(self.q.dtype),
         )  # fmt: skip
         suits_tma = not (self.pages or self.is_packed) and all(map(_suits_descriptor, streamed))
         is_prescaled = bool(self.mask or self.softcap or not 0 < self.softmax_scale < math.inf)

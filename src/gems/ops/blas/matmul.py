@@ -8,7 +8,7 @@ import triton
 from ...dispatch.registry import call
 from ...interop import torch_internals
 from ...meta.array import Array
-from ...meta.dtypes import FLOATS, opmath
+from ...meta.dtypes import FLOATS, name_of, opmath
 from ...meta.shapes import cdiv, fit
 from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty, guard_setting, on_cpu
@@ -144,7 +144,8 @@ def _tiles(a: Array, b: Array, precision: str) -> Tiles:
     (batch, m, k), n = a.shape, b.shape[2]
     return tiles(
         "matmul", batch=batch, m=m if a.dtype in FLOATS else 1, n=n, k=k, results=batch * m * n,
-        itemsize=a.dtype.itemsize, b_along="k" if _is_along_k(b) else "n", precision=precision,
+        dtype=name_of(a.dtype), itemsize=a.dtype.itemsize, b_along="k" if _is_along_k(b) else "n",
+        precision=precision,
     )  # fmt: skip
 
 
