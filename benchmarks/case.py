@@ -68,6 +68,7 @@ class Model:
     tolerance: PerDevice[float]  # for the relative error of the first two steps' results
     quick: bool = False
     patched: bool = False  # whether gems' steps run after `gems.patch`
+    quantized: str | None = None  # the format that `gems.quantize` gets before that
     memory_at_most: PerDevice[float | None] = PerDevice(1.05, None)  # as a share of stock's peak
     needs: tuple[str, ...] = ("transformers",)  # packages, without which it is skipped
     runtimes: tuple[str, ...] = ()  # those of `rivals.RUNTIMES` that can run it

@@ -63,10 +63,19 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
         return [result.failed("error", describe(error)) for result in results.values()]
     weights = _live_bytes(device) - before - expected.nbytes * (device.type == "cpu")  # with the optimiser's
 
+    bytes_saved = 0
+
+    def prepare(model: torch.nn.Module) -> None:
+        nonlocal bytes_saved
+        if case.quantized:
+            bytes_saved = gems.quantize(model, case.quantized).bytes_saved
+        if case.patched:
+            gems.patch(model)
+
     for name, result in results.items():
         result.target = targets[name]
         context = nullcontext if name == "patch" else partial(gems.use_gems, force=name == "force")
-        ours = Contender(workload.steps(gems.patch if case.patched else None), context)
+        ours = Contender(workload.steps(prepare), context)
         try:
             if complaint := complaint_about(ours.first_outputs(), expected, case.tolerance.on(device)):
                 result.failed("wrong", complaint)
@@ -89,6 +98,7 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
     rounds = time_steps(contenders, case, settings)
     for name in contenders.keys() - {"stock"}:
         result = results[name]
+        peaks[name] -= bytes_saved
         result.gems, result.stock = median(rounds[name]), median(rounds["stock"])
         result.ratio, result.spread = ratio_and_spread(
             *(on_clock(rounds[s], "call") for s in ("stock", name))

@@ -1,4 +1,7 @@
-"""Products with low-bit weights. Shapes are M x K x N, for M rows and a layer of K inputs and N outputs."""
+"""Products with low-bit weights, and a quantised language model against stock's in fp32.
+
+Shapes are M x K x N, for M rows and a layer of K inputs and N outputs; or batch x length x new tokens.
+"""
 
 import math
 from functools import partial
@@ -7,7 +10,9 @@ import torch
 
 from gems.tools.results import mismatch
 
-from ..case import FLOAT32, Case, PerDevice, Shapes, at_least
+from ..case import FLOAT32, Case, Model, PerDevice, Shapes, at_least
+from .headline import generation
+from .models import on_cpu, within
 
 aten = torch.ops.aten
 GROUP = 32
@@ -58,10 +63,21 @@ Product = partial(
     quick=False,
 )
 
+
+def generating(format, speed_up, tolerance):
+    """`tolerance` has to hold the rounding of random weights, which have no structure that forgives it."""
+    return Model(
+        f"generate_{format}", generation, on_cpu("1x8x64"), at_least(speed_up), FLOAT32, within(tolerance),
+        patched=True, quantized=format, is_repeatable=False,
+    )  # fmt: skip
+
+
 CASES = [
     Product("int_mm", torch._int_mm, int8_matrices, target=at_least(1, None), dtypes=FLOAT32),
     Product("int8_weights", aten._weight_int8pack_mm, int8_weights),
     Product("int4_weights", aten._weight_int4pack_mm_for_cpu, int4_weights, shapes=ON_CPU),
     Product("int4_dynamic", aten._dyn_quant_matmul_4bit, dynamic_int4_weights, shapes=ON_CPU),
     Product("scaled_mm", aten._scaled_mm, fp8_matrices, target=at_least(1, None)),
+    generating("int8", 3, 0.05),
+    generating("int4", 3.5, 0.5),
 ]

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .dispatch.switch import disable, enable, registered_ops, use_gems
     from .language import libdevice
     from .patching import patch
+    from .quant.files import load_quantized, save_quantized
+    from .quant.models import quantize
     from .tools.coverage import measure as coverage
     from .tools.tune.user_kernels import tunable
 
@@ -33,9 +35,12 @@ __all__ = [
     "enable",
     "get_torch_device_ctx",
     "libdevice",
+    "load_quantized",
     "patch",
+    "quantize",
     "record",
     "registered_ops",
+    "save_quantized",
     "tunable",
     "use_gems",
     "vendor",
@@ -47,9 +52,11 @@ _HOMES = {
     **{name: f"backends.selection:{name}" for name in ("device", "get_torch_device_ctx", "vendor")},
     **{name: f"dispatch.switch:{name}" for name in ("disable", "enable", "registered_ops", "use_gems")},
     **{name: f"{name}:" for name in ("debug", "fused", "plugin")},
+    **{name: f"quant.files:{name}" for name in ("load_quantized", "save_quantized")},
     "coverage": "tools.coverage:measure",
     "libdevice": "language.libdevice:",
     "patch": "patching:patch",
+    "quantize": "quant.models:quantize",
     "record": "dispatch.recording:record",
     "tunable": "tools.tune.user_kernels:tunable",
     "verify": "debug.verify:verify",

@@ -23,7 +23,7 @@ from gems.plan.python_runner import PythonRunner
 from ..emulation import GPUS, compile_for, install
 
 # No GPU's table selects these.
-CPU_KERNELS = {"by_comparing_all", "by_radix", "panel_row_product"}
+CPU_KERNELS = {"by_comparing_all", "by_radix", "panel_row_product", "packed_row_product", "prepare_terms"}
 
 
 class Compiler(NativeLauncher):
@@ -75,7 +75,9 @@ class _ReadsData(BaseException):
 
 def kernels_in_source():
     package = Path(gems.__file__).parent
-    paths = [path for part in ("templates", "ops", "fused") for path in (package / part).rglob("*.py")]
+    paths = [
+        path for part in ("templates", "ops", "fused", "quant") for path in (package / part).rglob("*.py")
+    ]
     source = "\n".join(path.read_text() for path in paths)
     return set(re.findall(r"\blaunch\(\s*(\w+),", source)) & set(re.findall(r"def (\w+)\(", source))
 
@@ -94,7 +96,7 @@ def main():
     compiler.takes_all = False
     for overloads, samples in calls.of_aten_ops():
         compiler.plan(overloads[0], samples, only=overloads)
-    for name, call in calls.of_fused_ops():
+    for name, call in (*calls.of_fused_ops(), *calls.of_quantized_layers()):
         compiler.plan(name, [call])
 
     missed = kernels_in_source() - CPU_KERNELS - {function.__name__ for function in compiler.functions}

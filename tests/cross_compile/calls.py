@@ -6,6 +6,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
+import gems
 from gems import fused
 
 from ..conformance.calls import overload, tensors
@@ -35,6 +36,12 @@ def _attention(size, queries=4096):
 
 def _layer_norm(x, weight, bias):
     return F.layer_norm(x, weight.shape, weight, bias)
+
+
+def _quantized(format, rows):
+    layer = torch.nn.Linear(256, 256, dtype=torch.bfloat16)
+    gems.quantize(layer, format)
+    return layer(_blank(rows, 256)), layer.weight
 
 
 # The largest tiles, which need the most shared memory, and the kernels that only large inputs reach.
@@ -78,6 +85,11 @@ def of_fused_ops():
         yield name, partial(_with_backward_pass, getattr(fused, name), *arguments_of(name))
     cache, _ = paged([1, 2100], 16, 133)
     yield "paged_attention", partial(fused.paged_attention, torch.zeros(2, 6, 64), *cache)
+
+
+def of_quantized_layers():
+    for format, rows in itertools.product(("int8", "int4"), (1, 64)):
+        yield f"{format}, {rows} rows", partial(_quantized, format, rows)
 
 
 def _with_backward_pass(function, *arguments):

@@ -12,6 +12,7 @@ RETURNED = {
     "array": "gems.plugin:Array",
     "verified": "gems.debug.verify:Verified",
     "patched": "gems.patching:Patch",
+    "quantized": "gems.quant.models:Quantized",
     "comparison": "gems.debug:Comparison",
     "trace": "gems.debug:AttentionTrace",
 }

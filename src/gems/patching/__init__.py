@@ -1,7 +1,7 @@
 """`gems.patch`: puts fused ops into one instance of a transformers model.
 
 A known module gets a `forward` of its own, as an attribute. Classes, parameters and names stay as they are.
-This package may import `fused` and those below it.
+This package may import `quant` and those below it.
 """
 
 import inspect

@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..fused import rms_norm
 from ..fused.gating import GATED
 from ..fused.projections import gated_mlp, linear
 from ..interop.torch_internals import children_of, has_hooks, parameters_of
+from ..quant import ops as quantized
+from ..quant.layers import QuantizedLinear
 
 
 def llama_norm(self: Any, hidden_states: Tensor) -> Tensor:
@@ -29,6 +30,9 @@ def mlp(activation: str, self: Any, x: Tensor) -> Tensor:
         layers = children["down_proj"], children["gate_proj"], children["up_proj"]
         if all(is_plain_linear(each) and parameters_of(each)["bias"] is None for each in layers):
             return gated_mlp(x, *[parameters_of(each)["weight"] for each in layers], activation)
+        if all(_is_plain_quantized(each) and parameters_of(each)["bias"] is None for each in layers):
+            packed = [parameters_of(each)["packed_weight"] for each in layers]
+            return quantized.gated_mlp(x, *packed, *layers[0].matrix_shape, activation)
     return self.down_proj(GATED[activation](self.gate_proj(x), self.up_proj(x)))
 
 
@@ -36,7 +40,7 @@ def projection(self: Any, input: Tensor) -> Tensor:
     own = parameters_of(self)
     if _is_decoding_on_cpu(input) and type(own.get("weight")) is nn.Parameter and "bias" in own:
         return linear(input, own["weight"], own["bias"])
-    return F.linear(input, self.weight, self.bias)
+    return type(self).forward(self, input)  # The layer may have been quantised since it was patched.
 
 
 def is_plain_linear(layer: nn.Module) -> bool:
@@ -47,6 +51,10 @@ def is_plain_linear(layer: nn.Module) -> bool:
         and "forward" not in layer.__dict__
         and not has_hooks(layer)
     )
+
+
+def _is_plain_quantized(layer: nn.Module) -> bool:
+    return type(layer) is QuantizedLinear and "forward" not in layer.__dict__ and not has_hooks(layer)
 
 
 def _is_decoding_on_cpu(x: Tensor) -> bool:
