@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from gems.ops.quantized.int4_panels import stock_layout
+
 from . import fallbacks
 from .calls import stem
 from .cases import cases_for, device_type, rotation
@@ -64,6 +66,8 @@ def check_fallbacks(name, report, listed, config):
 
 
 def test_overload(name, mode, pytestconfig, record_property):
+    if name == "_weight_int4pack_mm_for_cpu.default" and not stock_layout():
+        pytest.skip("gems declines this CPU's layout; tests/ops/test_quantized.py runs the narrower ones")
     dtypes = [getattr(torch, dtype) for dtype in pytestconfig.getoption("--dtypes")]
     only_case, log = pytestconfig.getoption("--case"), pytestconfig.getoption("--record-fallbacks")
     cases = [case for case in cases_for(name, mode, dtypes) if only_case in (None, case.id)]

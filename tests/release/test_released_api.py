@@ -141,8 +141,10 @@ def test_commands(release):
         assert not [name for name in now.keys() - before.keys() if now[name]["required"]], command
         for name, old in before.items():
             new, where = now[name], f"gems {command} {name}"
-            for field in ("action", "nargs", "type", "default"):
+            for field in ("action", "type", "default"):
                 assert new[field] == old[field], where
+            has_become_optional = old["required"] and (old["nargs"], new["nargs"]) == (None, "?")
+            assert new["nargs"] == old["nargs"] or has_become_optional, where
             assert old["required"] or not new["required"], where
             assert not new["choices"] or (old["choices"] and set(old["choices"]) <= set(new["choices"])), (
                 where
