@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import gems
+from gems.backends.defaults import user_files
 from gems.backends.selection import selected_backend
 from gems.dispatch import choice
 from gems.dispatch.catalogue import operators_of
@@ -17,6 +18,7 @@ from gems.dispatch.entry import make_entry
 from gems.dispatch.planning import Planning
 from gems.dispatch.policy import Policy
 from gems.dispatch.registry import operators
+from gems.userfiles import write_text
 from tests.support import DEVICE, make
 
 KEEP_TORCHS_NUMBERS = {"plain": {}, "forced": {"force": True, "random": "torch"}}
@@ -101,7 +103,11 @@ def test_so_does_each_back_end_of_attention(options, backend):
 
 @pytest.mark.parametrize("reentrant", [True, False])
 @pytest.mark.parametrize("pass_on_gems", ["forward", "backward"])
-def test_a_checkpointed_block_is_recomputed_across_a_switch(reentrant, pass_on_gems):
+def test_a_checkpointed_block_is_recomputed_across_a_switch(reentrant, pass_on_gems, own_rules):
+    write_text(
+        user_files(selected_backend()).sweep, "[[rule]]\nserve = true"
+    )  # The most that any rules serve.
+
     def block(x):
         x = F.rms_norm(F.dropout(x, 0.5), [16])
         x = F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
