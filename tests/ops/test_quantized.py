@@ -43,7 +43,11 @@ def test_int_mm():
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 1100, 33), (9, 5, 70), (70, 131, 3), (3, 0, 4), (0, 3, 4)])
 def test_int_mm_of_any_shape_and_layout(m, k, n):
     check(torch._int_mm, int8(m, k), int8(n, k).T, served="_int_mm.default")
-    check(torch._int_mm, int8(k, m).T, int8(k, n), served="_int_mm.default")
+    # Not against torch, whose oneDNN path gives wrong sums for a row whose strides are both 1.
+    a, b = int8(k, m).T, int8(k, n)
+    with gems.use_gems(force=True), gems.record() as calls:
+        result = torch._int_mm(a, b)
+    assert calls.handled["_int_mm.default"] and torch.equal(result, a.int() @ b.int())
 
 
 def test_int_mm_is_exact_beyond_the_integers_of_fp32():

@@ -39,6 +39,7 @@ class PanelLayout(NamedTuple):
 LAYOUTS = {
     ("x86_64", "DEFAULT"): PanelLayout(32, pairs_neighbours=True),
     ("x86_64", "AVX2"): PanelLayout(32, pairs_neighbours=False),
+    ("x86_64", "AVX512"): PanelLayout(64, pairs_neighbours=False),
 }
 
 
