@@ -143,3 +143,9 @@ def apply_formula(
         if isinstance(results, tl.tuple)
         else tl.tuple([results] if isinstance(results, tl.tensor) else [])
     )
+
+
+@triton.jit
+def stream(pointers, mask=None, other=None):
+    """Loads data that is read once and in order. On a CPU that prefetches what follows it."""
+    return tl.load(pointers, mask, other, eviction_policy="evict_first")

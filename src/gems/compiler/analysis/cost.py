@@ -31,6 +31,8 @@ class Costs:
             return GATHER if self.is_scattered(op) else 1
         if op.name in VIEWS or self.is_index(op):
             return 0
+        if op.attributes.get("symbol") == "dp4a":
+            return 1
         return _SLOW.get(op.name, int(op.name in ELEMENTWISE or op.name in BUFFER_VIEWS))
 
     def is_scattered(self, access: Op) -> bool:

@@ -6,6 +6,7 @@ from ...runtime.target import Target
 from .. import sleef
 from . import maths, rounding
 from .builder import Builder, Slot
+from .byte_dot import dp4a
 from .registers import Reg, joined, matched
 
 _INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma"})
@@ -21,6 +22,8 @@ def call_function(code: Builder, name: str, operands: list[Reg], result: str, ta
         return first.intrinsic(name, *rest)
     if name in ("ctpop", "bitreverse"):
         return first.intrinsic(name).resize(result)
+    if name == "dp4a":
+        return dp4a(first, rest[0], rest[1], target)
     if name == "ctlz":
         arguments = [first, first.code.constant("i1", False)]  # Zero is a valid operand.
         count = first.code.call(f"llvm.ctlz.{first.mangled}", arguments, first.element, first.lanes)

@@ -5,7 +5,7 @@ from ..schedule import Nest
 from .buffers import Buffer
 from .context import Context
 from .indexing import LANES, Index, each_position, with_coordinate
-from .prefetch import accesses_to_prefetch, prefetch
+from .prefetch import accesses_to_prefetch
 from .reductions import AcrossRows, AlongRow
 from .rows import Row
 from .vectors import UnmaskedEvaluator, VectorEvaluator
@@ -38,7 +38,7 @@ def lower_nest(context: Context, nest: Nest) -> None:
         def body(vector: VectorEvaluator) -> bool:
             if isinstance(vector, UnmaskedEvaluator):
                 for access, ahead in upcoming.items():
-                    prefetch(vector, access, ahead, index)
+                    vector.prefetch(access, index, ahead)
             for op in nest.statements:
                 if op in along:
                     along[op].accumulate(vector)

@@ -13,13 +13,9 @@ stops at the end of each page.
 from ..ir import Op, lane_axis
 from ..optimisations import Optimisation
 from ..schedule import Nest
-from .buffers import CACHE_LINE
 from .context import Context
-from .indexing import Index
-from .vectors import UnmaskedEvaluator
 
 _LEAD = 1024  # Bytes.
-_READ_DATA_INTO_L2 = (0, 2, 1)
 
 
 def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
@@ -58,13 +54,3 @@ def _is_addressable(context: Context, access: Op, nest: Nest) -> bool:
     sources = {value for op in behind for value in op.operands if value.op not in behind}
     is_formula = bool(behind) and not any(op.name == "load" or op.regions for op in behind)
     return is_formula and access.operands[0].shape == nest.shape and sources <= context.scalars.keys()
-
-
-def prefetch(vector: UnmaskedEvaluator, access: Op, ahead: int, index: Index) -> None:
-    code, pointers = vector.code, vector.even_pointers(access, index)
-    pointee = access.operands[0].element.pointee
-    if pointers and pointee and pointers.step.constant == pointee.size:
-        hints = [code.constant("i32", value) for value in _READ_DATA_INTO_L2]
-        with code.within(vector.section):
-            for line in range(0, vector.lanes * pointee.size, CACHE_LINE):
-                code.call("llvm.prefetch.p0", [vector.first_address(pointers).advanced(ahead + line), *hints])

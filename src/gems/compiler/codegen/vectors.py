@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 from ..ir import Op, Value
 from ..opset import VIEWS, mask_of
+from ..optimisations import Optimisation
+from .buffers import CACHE_LINE
 from .builder import Slot
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
 from .linear import Linear, MaskRun, RowAnalysis
 from .registers import Reg
+
+_STREAM_LEAD = 2048  # Bytes.
+_READ_DATA_INTO_L2 = (0, 2, 1)
 
 
 class Conjunct(NamedTuple):
@@ -30,6 +35,11 @@ class MaskedOp(NamedTuple):
 def guard_of(op: Op) -> Value | None:
     """A `where` on a load's mask, as before a reduction, is treated like an access under that mask."""
     return op.operands[0] if op.name == "select" else mask_of(op)
+
+
+def _is_read_once(load: Op) -> bool:
+    """Whether its eviction policy is "evict_first", which Triton 3.6 prints as a number."""
+    return "evict_first" in str(load.attributes.get("cachePolicy")) or load.attributes.get("evict") == 2
 
 
 class VectorEvaluator(Evaluator):
@@ -77,6 +87,8 @@ class VectorEvaluator(Evaluator):
         if (pointers := self.even_pointers(op, index)) is None:
             return super().load(op, index)
         if (condition := self.spacing_condition(pointers)) is None:
+            if _is_read_once(op) and Optimisation.PREFETCH in self.context.enabled:
+                self.prefetch(op, index, _STREAM_LEAD)
             return self._load_evenly(pointers, mask, other)
         addresses, result = self.at(op.operands[0], index), Slot(self.code, other.element, self.lanes)
         even, uneven = self.code.branch(condition)
@@ -102,6 +114,16 @@ class VectorEvaluator(Evaluator):
                 self._store_evenly(pointers, mask, value)
             with self.code.within(uneven):
                 self.memory.scatter(addresses, mask, value)
+
+    def prefetch(self, access: Op, index: Index, ahead: int) -> None:
+        """The lines that lie `ahead` bytes after those of a contiguous access."""
+        pointers, pointee = self.even_pointers(access, index), access.operands[0].element.pointee
+        if pointers and pointee and pointers.step.constant == pointee.size:
+            hints = [self.code.constant("i32", value) for value in _READ_DATA_INTO_L2]
+            with self.code.within(self.section):
+                for line in range(0, self.lanes * pointee.size, CACHE_LINE):
+                    address = self.first_address(pointers).advanced(ahead + line)
+                    self.code.call("llvm.prefetch.p0", [address, *hints])
 
     def _load_evenly(self, pointers: Linear, mask: Reg, other: Reg) -> Reg:
         first = self.first_address(pointers)

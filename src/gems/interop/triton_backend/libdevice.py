@@ -93,3 +93,5 @@ mul24 = typed(integers.mul24, [i32] * 2, [u32] * 2)
 hadd = typed(integers.hadd, [i32] * 2, [u32] * 2)
 rhadd = typed(integers.rhadd, [i32] * 2, [u32] * 2)
 sad = typed(integers.sad, [i32, i32, u32], [u32] * 3)
+
+gems_dp4a = typed("dp4a", [i32] * 3)  # For language/bytes.py; CUDA's libdevice has none.

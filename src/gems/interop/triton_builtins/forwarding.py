@@ -1,6 +1,7 @@
 """Builtins that call the libdevice of the target being compiled for, else a portable formula."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import triton.language as tl
@@ -29,6 +30,16 @@ def forwarded(*names: str, formulas: Formulas = (), is_predicate: bool = False) 
 
     call.__name__ = call.__qualname__ = names[-1]
     return core.builtin(call)
+
+
+def own_or(name: str, formula: Any) -> Any:
+    """A function that only gems' CPU compiler has by this name. Other compilers get the formula."""
+
+    @core.builtin
+    def call(*operands: Any, _generator: Any = None, _semantic: Any = None) -> Any:
+        return _call((name,), [SimpleNamespace(**{name: formula})], list(operands), _generator)
+
+    return call
 
 
 def forwarded_ldexp(formulas: Formulas) -> Any:
