@@ -13,6 +13,7 @@ from ..support import DEVICE, make
 
 FAMILIES = ["Llama", "Qwen2", "Mistral", "Gemma", "GPT2"]
 VOCABULARY = 211
+on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="only a CPU decodes in this way")
 
 
 def build(family="Llama", dtype=torch.float32, **options):
@@ -105,8 +106,68 @@ def test_one_token_at_a_time_follows_stock(family):
     model.model.layers[0].mlp.up_proj.register_forward_hook(lambda *arguments: seen.append(1))
     with torch.no_grad(), gems.record() as calls:
         torch.testing.assert_close(model(token).logits, stock(token).logits)
+    expected = [4, 1] if DEVICE.type == "cpu" else [0, 0]
+    assert seen and [calls.handled["gems.linear"], calls.handled["gems.after_attention"]] == expected
+    with torch.no_grad(), gems.record() as calls:
+        torch.testing.assert_close(model(token, use_cache=False).logits, stock(token).logits)
     expected = [8, 1] if DEVICE.type == "cpu" else [0, 0]
-    assert seen and [calls.handled["gems.linear"], calls.handled["gems.gated_mlp"]] == expected
+    assert [calls.handled["gems.linear"], calls.handled["gems.gated_mlp"]] == expected
+
+
+def decoded(model, **options):
+    """The logits of four tokens after a prompt that begins with padding, and how many layers were fused."""
+    prompt = torch.arange(3, 12, device=DEVICE)[None]
+    options |= {"max_new_tokens": 4, "min_new_tokens": 4, "output_logits": True, "pad_token_id": 0}
+    with gems.record() as calls:
+        output = model.generate(prompt, attention_mask=prompt > 4, return_dict_in_generate=True, **options)
+    return output.logits, calls.handled["gems.after_attention"]
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("family", "options"), [("Llama", {}), ("Qwen2", {}), ("Mistral", {"sliding_window": 5}), ("Gemma", {})]
+)
+def test_a_layer_that_decodes_in_three_steps_follows_stock(family, options):
+    stock = build(family, **options).eval()
+    for parameter in stock.parameters():
+        parameter.data += make(*parameter.shape) / 100
+    logits, fused = decoded(patched(stock))
+    torch.testing.assert_close(logits, decoded(stock)[0])
+    assert fused == 6
+
+
+@on_cpu
+@pytest.mark.parametrize("by_hook", [True, False])
+@pytest.mark.parametrize("name", ["input_layernorm", "self_attn.k_proj", "mlp", "mlp.down_proj"])
+def test_a_changed_module_is_called_when_decoding(name, by_hook):
+    stock = build().eval()
+    model = patched(stock)
+    for each in (model, stock):
+        module = each.model.layers[0].get_submodule(name)
+        if by_hook:
+            module.register_forward_hook(lambda module, inputs, output: 2 * output)
+        else:
+            module.forward = lambda x, inner=module.forward: 2 * inner(x)
+    logits, fused = decoded(model)
+    torch.testing.assert_close(logits, decoded(stock)[0])
+    assert fused == 3
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ({"attention_bias": True}, {}),
+        ({"attn_implementation": "eager"}, {}),
+        ({}, {"cache_implementation": "static"}),
+    ],
+    ids=["biases", "eager", "static"],
+)
+def test_other_layers_decode_module_by_module(config, options):
+    stock = build(**config).eval()
+    logits, fused = decoded(patched(stock), **options)
+    torch.testing.assert_close(logits, decoded(stock, **options)[0])
+    assert not fused
 
 
 @pytest.mark.quick
@@ -119,6 +180,7 @@ def test_a_patch_lists_its_changes_touches_one_instance_and_is_undone(batch):
             "silu_and_mul": 2,
             "rotary_embedding": 2,
             "linear": 8,
+            "decoder_layer": 2,
             "linear_cross_entropy": 1,
         }
         assert changes["model.layers.1.mlp"] == "silu_and_mul"
@@ -140,7 +202,7 @@ def test_undo_keeps_a_later_wrapper():
     model.forward = print
     with pytest.raises(RuntimeError, match="undo that first"):
         changes.undo()
-    assert model.forward is print and len(changes) == 18
+    assert model.forward is print and len(changes) == 20
 
 
 def test_unknown_modules_are_left_alone():

@@ -97,8 +97,24 @@ def test_with_patch_in_either_order(patches_first):
         logits = model.generate(prompt, **options).logits
     assert_close(logits, twin.generate(prompt, **options).logits, rtol=1e-4, atol=1e-4)
     assert not report.skipped and not calls.handled["gems.linear"]
-    assert calls.handled["gems.quantized_gated_mlp"] == (4 if DEVICE.type == "cpu" else 0)
+    assert calls.handled["gems.after_attention"] == (4 if DEVICE.type == "cpu" else 0)
+    with gems.record() as calls:
+        logits = model(prompt[:, :1], use_cache=False).logits
+    assert_close(logits, twin(prompt[:, :1]).logits, rtol=1e-4, atol=1e-4)
+    assert calls.handled["gems.quantized_gated_mlp"] == (2 if DEVICE.type == "cpu" else 0)
     assert_close(model.train()(prompt, labels=prompt).loss, twin(prompt, labels=prompt).loss)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_layer_of_mixed_formats_decodes_as_its_modules_do(dtype):
+    model, token = build("Qwen2", dtype).eval(), make.index(VOCABULARY, 1, 1)
+    gems.quantize(model, "int4", skip=["*.k_proj", "*.v_proj", "*.up_proj"])
+    gems.quantize(model, "int8", skip=["*.k_proj"])
+    gems.patch(model)
+    with gems.record() as calls:
+        fused, by_modules = (model(token, use_cache=each).logits.float() for each in (True, False))
+    assert (fused - by_modules).norm() < (0.02 if dtype == torch.bfloat16 else 1e-5) * by_modules.norm()
+    assert calls.handled["gems.before_attention"] == (2 if DEVICE.type == "cpu" else 0)
 
 
 def test_hooks_stay_and_run_in_a_patched_model():

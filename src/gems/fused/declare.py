@@ -9,6 +9,7 @@ from ..backends.backend import Backend
 from ..backends.selection import backend_for, present_backends
 from ..dispatch.arguments import PLAIN_TENSORS
 from ..dispatch.entry import make_entry
+from ..dispatch.native.availability import why_not_native
 from ..dispatch.planning import Planning
 from ..dispatch.registry import Operator, Planner
 from ..interop import torch_internals
@@ -21,6 +22,7 @@ from ..runtime.locks import fork_safe_lock
 _lock = fork_safe_lock()
 _library = torch.library.Library("gems", "FRAGMENT")
 _entries: dict[Overload, dict[str, Callable[..., Any]]] = {}  # By device type.
+_operators: dict[Overload, Operator] = {}
 
 
 def custom_op(
@@ -41,6 +43,7 @@ def custom_op(
             raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")
 
         entries = _entries[overload] = {}
+        _operators[overload] = operator
 
         def register(backend: Backend) -> None:
             with _lock:
@@ -83,6 +86,29 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
                 return overload(*arguments)
         entry = entries.get("cpu" if arguments[0].is_cpu else arguments[0].device.type)
         return entry(*arguments) if entry else overload(*arguments)
+
+    return call
+
+
+def with_native_entry(overload: Overload) -> Callable[..., Any]:
+    """Calls a CPU op of many launches, for which the dispatcher costs less than running its plan in Python.
+
+    The first call puts the native entry in front of the Python one, which still raises the errors.
+    """
+    is_settled = False
+
+    def call(*arguments: Any) -> Any:
+        nonlocal is_settled
+        if not is_settled:
+            backend = backend_for(torch.device("cpu"))
+            can_be_native = "cpu" in _entries[overload] and not why_not_native(backend)
+            with _lock:
+                if can_be_native and not is_settled:
+                    from ..dispatch.native.entry import NativeEntry  # Not before its trial.
+
+                    NativeEntry(overload, "cpu", Planning(_operators[overload], backend)).register()
+                is_settled = True
+        return overload(*arguments)
 
     return call
 

@@ -82,7 +82,7 @@ def _statistic(x: Array) -> Array:
     return empty((*x.shape[:-1], 1), opmath(x.dtype))
 
 
-def _plan_rms_norm(
+def plan_rms_norm(
     x: Array, residual: Array | None, weight: Array | None, eps: float, offset: float
 ) -> tuple[Array, ...]:
     dtype = _checked_dtype(x, residual, weight, None)
@@ -109,14 +109,14 @@ def _fake_with_sum(x: Tensor, residual: Tensor, *rest: Any) -> tuple[Tensor, ...
     fake=lambda x, *rest: (x.new_empty(x.shape), _fake_statistic(x)),
 )
 def _rms_norm(x: Array, *rest: Any) -> tuple[Array, ...]:
-    return _plan_rms_norm(x, None, *rest)
+    return plan_rms_norm(x, None, *rest)
 
 
 _add_rms_norm = custom_op(
     "add_rms_norm(Tensor x, Tensor residual, Tensor? weight, float eps, float offset)"
     " -> (Tensor, Tensor, Tensor)",
     fake=_fake_with_sum,
-)(_plan_rms_norm)
+)(plan_rms_norm)
 
 
 @custom_op(

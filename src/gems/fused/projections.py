@@ -16,7 +16,7 @@ from .declare import custom_op, require_floats, require_shape, with_shortcut, wi
 from .gating import gated
 
 
-def _project(x: Array, weight: Array, bias: Array | None = None) -> Array:
+def project(x: Array, weight: Array, bias: Array | None = None) -> Array:
     require_floats(x=x)
     require(weight.ndim == 2 and x.shape[-1:] == weight.shape[1:], f"{x.shape} does not fit {weight.shape}")
     require(x.dtype == weight.dtype == (bias or weight).dtype, "x, weight and bias must have one dtype")
@@ -33,10 +33,10 @@ def _fake(x: Tensor, last_weight: Tensor, *rest: object) -> Tensor:
 
 @custom_op("gated_mlp(Tensor x, Tensor down, Tensor gate, Tensor up, str activation) -> Tensor", fake=_fake)
 def _gated_mlp(x: Array, down: Array, gate: Array, up: Array, activation: str) -> Array:
-    return _project(gated(activation, _project(x, gate), _project(x, up)), down)
+    return project(gated(activation, project(x, gate), project(x, up)), down)
 
 
-_linear = custom_op("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", fake=_fake)(_project)
+_linear = custom_op("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", fake=_fake)(project)
 without_gradients(_linear)
 without_gradients(_gated_mlp)
 linear, gated_mlp = with_shortcut(_linear), with_shortcut(_gated_mlp)

@@ -36,12 +36,7 @@ def _rotated_back(x, y, cos_x, cos_y, sin_x, sin_y):
     return x * cos_x + y * sin_y, y * cos_y - x * sin_x
 
 
-@custom_op(
-    "rotary_embedding(Tensor q, Tensor k, Tensor cos, Tensor sin, int? unsqueeze_dim, bool interleaved,"
-    " bool transposed) -> (Tensor, Tensor)",
-    fake=lambda q, k, *rest: (torch.empty_like(q), torch.empty_like(k)),
-)
-def _rotary_embedding(
+def plan_rotary_embedding(
     q: Array, k: Array, cos: Array, sin: Array, unsqueeze_dim: int | None, interleaved: bool, transposed: bool
 ) -> tuple[Array, Array]:
     """The map is linear in `q` and `k`, so its transpose gives their gradients."""
@@ -70,6 +65,13 @@ def _rotary_embedding(
         return out
 
     return rotate(q), rotate(k)
+
+
+_rotary_embedding = custom_op(
+    "rotary_embedding(Tensor q, Tensor k, Tensor cos, Tensor sin, int? unsqueeze_dim, bool interleaved,"
+    " bool transposed) -> (Tensor, Tensor)",
+    fake=lambda q, k, *rest: (torch.empty_like(q), torch.empty_like(k)),
+)(plan_rotary_embedding)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -25,7 +25,7 @@ def gemma_norm(self: Any, x: Tensor) -> Tensor:
 
 
 def mlp(activation: str, self: Any, x: Tensor) -> Tensor:
-    if _is_decoding_on_cpu(x):
+    if is_decoding_on_cpu(x):
         children = children_of(self)
         layers = children["down_proj"], children["gate_proj"], children["up_proj"]
         if all(is_plain_linear(each) and parameters_of(each)["bias"] is None for each in layers):
@@ -38,7 +38,7 @@ def mlp(activation: str, self: Any, x: Tensor) -> Tensor:
 
 def projection(self: Any, input: Tensor) -> Tensor:
     own = parameters_of(self)
-    if _is_decoding_on_cpu(input) and type(own.get("weight")) is nn.Parameter and "bias" in own:
+    if is_decoding_on_cpu(input) and type(own.get("weight")) is nn.Parameter and "bias" in own:
         return linear(input, own["weight"], own["bias"])
     return type(self).forward(self, input)  # The layer may have been quantised since it was patched.
 
@@ -57,7 +57,7 @@ def _is_plain_quantized(layer: nn.Module) -> bool:
     return type(layer) is QuantizedLinear and "forward" not in layer.__dict__ and not has_hooks(layer)
 
 
-def _is_decoding_on_cpu(x: Tensor) -> bool:
+def is_decoding_on_cpu(x: Tensor) -> bool:
     return (
         not torch.is_grad_enabled()
         and x.is_cpu

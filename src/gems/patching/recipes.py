@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from . import layers, loss
+from .decoder import decoder_layer
 from .rotation import attention, with_fused_rotation
 
 _FAMILIES = ("Llama", "Qwen2", "Mistral", "Gemma")
@@ -51,6 +52,8 @@ def _recipe_for(module: nn.Module, keep_logits: bool) -> Recipe | None:
                 return Recipe(gated, partial(layers.mlp, gated))
             case "Attention" if with_fused_rotation(type(module).forward):
                 return Recipe("rotary_embedding", attention)
+            case "DecoderLayer":
+                return Recipe("decoder_layer", decoder_layer)
             case "ForCausalLM":
                 return _loss_recipe(keep_logits)
     return None

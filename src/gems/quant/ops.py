@@ -1,51 +1,23 @@
 """The custom ops behind quantised layers."""
 
-import math
 from typing import Any, NoReturn
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..fused.declare import custom_op, require_indices, require_shape, with_shortcut
+from ..fused.declare import custom_op, require_indices, with_shortcut
 from ..fused.gating import gated
 from ..meta.array import Array, coordinate
-from ..meta.declining import require
-from ..meta.dtypes import name_of
-from ..ops.quantized.eight_bits import ACTIVATIONS
-from ..ops.quantized.matmul import Epilogue, Weights, quantized_matmul, tiles_for
 from ..plan.builder import empty
-from ..templates.copying import reshape
 from ..templates.elementwise import elementwise
 from ..templates.operands import Pointer
-from .packing import FORMATS, Format
-from .row_product import multiply_rows
-from .unpacking import read_packed, weight_at
-
-
-def _format_of(packed: Array, outputs: int, inputs: int) -> Format:
-    fitting = [each for each in FORMATS.values() if packed.shape == each.packed_shape(outputs, inputs)]
-    is_packed = fitting and packed.dtype == torch.int32 and packed.is_contiguous
-    require(is_packed, f"the weight is not a packed one of {outputs} outputs and {inputs} inputs")
-    return fitting[0]
+from .products import LayerInput, format_of
+from .unpacking import weight_at
 
 
 def _project(x: Array, packed: Array, bias: Array | None, outputs: int, inputs: int) -> Array:
-    require(x.dtype in ACTIVATIONS, f"the input must be fp32, fp16 or bf16, not {name_of(x.dtype)}")
-    require(x.shape[-1:] == (inputs,), f"an input of shape {x.shape} does not fit {inputs} features")
-    require_shape((outputs,), bias=bias)
-    format, rows = _format_of(packed, outputs, inputs), math.prod(x.shape[:-1])
-    result = empty((*x.shape[:-1], outputs), x.dtype)
-    out, x, epilogue = result.view(rows, outputs), reshape(x, rows, inputs), Epilogue(bias=bias)
-    operands = packed, tl.constexpr(format.bits), tl.constexpr(format.group)
-    weights = Weights(f"packed_{format.name}", read_packed, operands, k_axis=0)
-
-    config = tiles_for(out, x, weights)
-    if "BLOCK_M" in config:
-        quantized_matmul(out, x, weights, epilogue)
-    else:
-        multiply_rows(out, x, packed, format, epilogue, config["BANDS"])
-    return result
+    return LayerInput(x, inputs).project(packed, outputs, bias)
 
 
 _linear = custom_op(
@@ -62,7 +34,8 @@ _linear = custom_op(
 def _gated_mlp(
     x: Array, down: Array, gate: Array, up: Array, width: int, hidden: int, activation: str
 ) -> Array:
-    halves = (_project(x, each, None, hidden, width) for each in (gate, up))
+    shared = LayerInput(x, width)
+    halves = shared.project(gate, hidden), shared.project(up, hidden)
     return _project(gated(activation, *halves), down, None, width, hidden)
 
 
@@ -77,7 +50,7 @@ def _fake_embedding(indices: Tensor, packed: Tensor, count: int, width: int, dty
 )
 def _embedding(indices: Array, packed: Array, count: int, width: int, dtype: torch.dtype) -> Array:
     require_indices(indices=indices)
-    format, out = _format_of(packed, count, width), empty((*indices.shape, width), dtype)
+    format, out = format_of(packed, count, width), empty((*indices.shape, width), dtype)
     elementwise(
         weight_at, out, indices.unsqueeze(-1), coordinate(out.shape, -1), Pointer(packed), count, width,
         tl.constexpr(format.bits), tl.constexpr(format.group),

@@ -2,7 +2,7 @@
 
 A lane is an output, and each group adds `scale * sum(code * x) + offset * sum(x)` to it. One kernel turns
 each group of `x` into *terms*, which make the first sum cheap, and stores the second after them. Another
-multiplies. The terms are floats for int8 weights, and pairs of int8 for int4 weights.
+multiplies. The terms are floats for int8 weights, and words of four int8 for int4 weights.
 """
 
 import torch
@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 
 from ..language import libdevice
-from ..language.blocks import unravel, widen
+from ..language.blocks import stream, unravel, widen
+from ..language.bytes import dp4a
 from ..meta.array import Array
 from ..meta.shapes import cdiv
 from ..ops.quantized.kernels import finish
@@ -23,24 +24,29 @@ from .unpacking import PANEL, group_at, scale_and_offset
 _GROUPS_IN_A_BLOCK = 32
 # Words. The CPU compiler gives a longer body narrower vectors, which then read memory out of order.
 _UNROLL = tl.constexpr(2)
-# Where a group's int8 terms lie: the pairs come first.
-_PAIRS = tl.constexpr(INT4.group // 2)
-_START, _STEP = _PAIRS, _PAIRS + 1
+# Where a group's int8 terms lie: their words come first.
+_START = tl.constexpr(INT4.group // 4)
+_STEP = _START + 1
+
+
+def terms_of(x: Array, format: Format) -> Array:
+    (m, k), write = x.shape, _write_bytes if format == INT4 else _write_floats
+    terms = empty((m, cdiv(k, format.group), format.group + 1), torch.float32)
+    launch(
+        prepare_terms, m * cdiv(terms.shape[1], _GROUPS_IN_A_BLOCK), terms, x, x.strides, k,
+        write, format.group, _GROUPS_IN_A_BLOCK,
+    )  # fmt: skip
+    return terms
 
 
 def multiply_rows(
-    out: Array, x: Array, packed: Array, format: Format, epilogue: Epilogue, bands: int
+    out: Array, terms: Array, packed: Array, format: Format, epilogue: Epilogue, bands: int
 ) -> None:
-    (m, n), k, (panels, groups, _, _) = out.shape, x.shape[1], packed.shape
-    write, multiply = (_write_pairs, _times_pairs) if format == INT4 else (_write_floats, _times_floats)
-    terms = empty((m, groups, format.group + 1), torch.float32)
-    launch(
-        prepare_terms, m * cdiv(groups, _GROUPS_IN_A_BLOCK), terms, x, x.strides, k,
-        write, format.group, _GROUPS_IN_A_BLOCK,
-    )  # fmt: skip
+    (m, n), (panels, groups, _, _) = out.shape, packed.shape
     launch(
         packed_row_product, m * cdiv(panels, bands), strided(out), epilogue.arguments(out), terms, packed,
-        m, n, k, multiply, format.bits, format.group, bands,
+        m, n, groups * format.group, _times_bytes if format == INT4 else _times_floats, format.bits,
+        format.group, bands,
     )  # fmt: skip
 
 
@@ -78,7 +84,7 @@ def packed_row_product(
         terms = terms_ptr + (row * groups + group) * (GROUP + 1)
         words = group_at(packed_ptr, tl.minimum(panel, panels - 1), group, k, BITS, GROUP) + lane
         x_sum = tl.load(terms + GROUP)
-        scale, offset = scale_and_offset(tl.load(words + WORDS * PANEL))
+        scale, offset = scale_and_offset(stream(words + WORDS * PANEL))
         total += tl.fma(MULTIPLY(words, terms, x_sum, WORDS), scale, offset * x_sum)
     columns = panel * PANEL + lane
     finish(total, out, epilogue, row, columns, columns < n)
@@ -96,39 +102,35 @@ def _times_floats(words, terms, x_sum, WORDS: tl.constexpr):
     total = tl.zeros(words.shape, tl.float32)
     for first in range(0, WORDS, _UNROLL):
         for index in tl.static_range(_UNROLL):
-            low, at = tl.load(words + (first + index) * PANEL), terms + 4 * (first + index)
+            low, at = stream(words + (first + index) * PANEL), terms + 4 * (first + index)
             high = low >> 16
-            total = tl.fma((low & 0xFF).to(tl.float32), tl.load(at), total)
-            total = tl.fma((low & 0xFF00).to(tl.float32), tl.load(at + 1), total)
-            total = tl.fma((high & 0xFF).to(tl.float32), tl.load(at + 2), total)
-            total = tl.fma((high & 0xFF00).to(tl.float32), tl.load(at + 3), total)
+            # A chain for each word, so that one need not wait for another.
+            chain = (low & 0xFF).to(tl.float32) * tl.load(at)
+            chain = tl.fma((low & 0xFF00).to(tl.float32), tl.load(at + 1), chain)
+            chain = tl.fma((high & 0xFF).to(tl.float32), tl.load(at + 2), chain)
+            total += tl.fma((high & 0xFF00).to(tl.float32), tl.load(at + 3), chain)
     return total
 
 
 @triton.jit
-def _write_pairs(terms, x):
-    """Rounds `x` to int8, and joins the two elements whose codes are 16 bits apart in a word."""
+def _write_bytes(terms, x):
+    """Rounds `x` to int8. Of each eight, the even ones go first: they meet a word's low nibbles."""
     step = tl.max(tl.abs(x)) / 127
     rounded = libdevice.rint(x / tl.where(step > 0, step, 1)).to(tl.int32)
-    pair = tl.arange(0, _PAIRS)
-    low = (pair >> 2 << 3) + (pair & 3)
-    integers = terms.to(tl.pointer_type(tl.int32))
-    tl.store(integers + pair, (tl.gather(rounded, low, 0) << 16) + tl.gather(rounded, low + 4, 0))
-    tl.store(integers + _START, 0x8000 - (8 * tl.sum(rounded) << 16))
+    place = tl.arange(0, x.shape[0])
+    source = (place & -8) + 2 * (place & 3) + (place >> 2 & 1)
+    tl.store(terms.to(tl.pointer_type(tl.int8)) + place, tl.gather(rounded, source, 0).to(tl.int8))
+    tl.store(terms.to(tl.pointer_type(tl.int32)) + _START, -8 * tl.sum(rounded))
     tl.store(terms + _STEP, step)
 
 
 @triton.jit
-def _times_pairs(words, terms, x_sum, WORDS: tl.constexpr):
-    """One 32-bit multiplication does two: the upper half of `(a + (b << 16)) * ((x << 16) + y)` is `ax + by`.
-
-    The starting value keeps each half within its 16 bits. The lower one gathers 16 products `ay` of at most
-    15 * 127 around 0x8000. The upper one ends as the sum of 32 `(code - 8) * x`, each at most 8 * 127.
-    """
-    integers = terms.to(tl.pointer_type(tl.int32))
-    total = tl.load(integers + _START)
+def _times_bytes(words, terms, x_sum, WORDS: tl.constexpr):
+    """Only `code - 8` meets the rounded `x`, which keeps the error small."""
+    quads = terms.to(tl.pointer_type(tl.int32))
+    total = tl.broadcast_to(tl.load(quads + _START), words.shape)
     for index in tl.static_range(WORDS):
-        word = tl.load(words + index * PANEL)
-        for code in tl.static_range(4):
-            total += (word >> 4 * code & 0x000F000F) * tl.load(integers + 4 * index + code)
-    return tl.fma((total >> 16).to(tl.float32), tl.load(terms + _STEP), 8 * x_sum)
+        word = stream(words + index * PANEL)
+        total = dp4a(word & 0x0F0F0F0F, tl.load(quads + 2 * index), total)
+        total = dp4a(word >> 4 & 0x0F0F0F0F, tl.load(quads + 2 * index + 1), total)
+    return tl.fma(total.to(tl.float32), tl.load(terms + _STEP), 8 * x_sum)

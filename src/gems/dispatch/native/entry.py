@@ -167,7 +167,8 @@ class NativeEntry:
         return encoding.encode_python_call(_with_current_device(plan))
 
     def _outcome(self, reason: str | None) -> int:
-        return native_counts.address_of(Outcome(self.overload.__name__, reason))
+        name = self.planning.operator.name if self.planning else self.overload.__name__
+        return native_counts.address_of(Outcome(name, reason))
 
     def _drop_oldest(self) -> None:
         oldest = self.stored.popleft()
