@@ -101,7 +101,7 @@ class Lowering:
     def _lower(self, body: Region, overlapping: bool, enabled: Optimisation) -> None:
         passes.optimise(body, self.target, enabled, self.checked, self._after_pass)
         self.aliasing = Aliasing(body, overlapping)
-        self.schedule = Schedule(body, Storage(body, self.aliasing, enabled), enabled)
+        self.schedule = Schedule(body, Storage(body, self.aliasing, enabled), enabled, self.target.lanes)
         self._dump.write("schedule.txt", self.describe_schedule)
         self.context = Context(self.schedule, self.target)
         self.llvm_ir = lower_program(self.context, self.function, ENTRY, self.checked)

@@ -1,5 +1,6 @@
 """Fuses neighbouring statements over blocks of one shape into loop nests."""
 
+import math
 from dataclasses import dataclass, field
 
 from .analysis.combiners import identity_of
@@ -21,8 +22,8 @@ Step = Op | Nest
 
 
 class Schedule:
-    def __init__(self, body: Region, storage: Storage, enabled: Optimisation) -> None:
-        self.storage, self.enabled = storage, enabled
+    def __init__(self, body: Region, storage: Storage, enabled: Optimisation, lanes: int) -> None:
+        self.storage, self.enabled, self.lanes = storage, enabled, lanes
         self.steps: dict[Region, list[Step]] = {}
         self._arrange(body)
 
@@ -87,8 +88,14 @@ class Schedule:
         def accesses(statements: list[Op]) -> list[Op]:
             return [op for op in self.evaluated_ops(statements) if op.name in ("load", "store")]
 
+        def may_be_swapped(earlier: Op, later: Op) -> bool:
+            if earlier.name == later.name:  # A nest of one vector makes its stores in order.
+                return later.name == "store" and not is_one_vector
+            return True
+
+        is_one_vector = math.prod(nest.shape) == max(nest.shape) <= self.lanes
         return any(
-            "store" in (earlier.name, later.name) and self.storage.aliasing.may_conflict(earlier, later)
+            may_be_swapped(earlier, later) and self.storage.aliasing.may_conflict(earlier, later)
             for later in accesses([op])
             for earlier in accesses(nest.statements)
         )

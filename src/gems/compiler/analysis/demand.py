@@ -5,10 +5,10 @@ Every use demands the whole of its operand, unless a rule below shows that less 
 
 from collections.abc import Iterator
 
-from ..ir import Op, Region, Value
+from ..ir import Op, Region, Value, producer
 from ..opset import ELEMENTWISE, mask_of
 from .extents import REINDEXING, Extents, true_extents
-from .steps import operand_axis
+from .steps import constant_of, operand_axis
 
 # By an operand's position. None: no use of what it becomes has been seen so far.
 _Demands = dict[int, Extents | None]
@@ -40,6 +40,8 @@ def _partial(op: Op, demanded: dict[Value, Extents]) -> _Demands:
     """The operands of which `op` may need less than all."""
     if op.name == "store":
         return {1: true_extents(mask_of(op))}
+    if op.name == "ori" and (mask := _negated(op.operands[1])):  # As in an assertion with a mask.
+        return {0: true_extents(mask)}
     if op.name == "for":
         return dict(enumerate(_carried(op, demanded), start=3))
     if op.name not in _WITH_RULES or len(op.results) != 1:
@@ -55,6 +57,12 @@ def _partial(op: Op, demanded: dict[Value, Extents]) -> _Demands:
     elif op.name in REINDEXING:
         result = {source: result[axis] for axis in result if (source := operand_axis(op, axis)) is not None}
     return dict.fromkeys(range(len(op.operands)), result)
+
+
+def _negated(value: Value) -> Value | None:
+    """`mask`, if the value is `~mask`."""
+    op = producer(value, "xori")
+    return op.operands[0] if op and value.element.bits == 1 and constant_of(op.operands[1]) else None
 
 
 def _carried(loop: Op, demanded: dict[Value, Extents]) -> Iterator[Extents | None]:

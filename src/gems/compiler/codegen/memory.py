@@ -2,7 +2,7 @@
 
 from ...runtime.target import Target
 from .builder import Builder, Slot
-from .registers import Reg, bits_of, matched
+from .registers import Reg, bits_of, interleaved, matched
 
 
 class Memory:
@@ -35,6 +35,9 @@ class Memory:
     def store_strided(self, base: Reg, step: Reg, value: Reg) -> None:
         if step.constant == value.bits // 8 or not value.lanes:
             base.store(value)
+            return
+        if self.masks_alternate_lanes(step, value):
+            self.store_alternate(base, self.code.constant("i1", 1), value)
             return
         for lane in range(value.lanes):
             base.advanced(step * lane).store(value.extract(lane))
@@ -78,6 +81,22 @@ class Memory:
                 self._masked("store", value, base, [value, base], [mask])
             else:
                 self.scatter(self.spread(base, self.code.integer(size), value.lanes), mask, value)
+
+    def masks_alternate_lanes(self, step: Reg, data: Reg) -> bool:
+        """Whether the step is two elements, which is a contiguous access with every other lane masked off."""
+        return step.constant == data.bits // 4 and data.lanes > 1 and self.target.instruction_set == "avx512"
+
+    def load_alternate(self, base: Reg, mask: Reg, other: Reg) -> Reg:
+        zeros = self.code.constant(other.element, 0, 2 * other.lanes)
+        both = self.load_some(base, self._with_gaps(mask, other.lanes), zeros)
+        return mask.select(both.shuffle(range(0, both.lanes, 2)), other)
+
+    def store_alternate(self, base: Reg, mask: Reg, value: Reg) -> None:
+        both = interleaved([value, value])
+        self._masked("store", both, base, [both, base], [self._with_gaps(mask, value.lanes)])
+
+    def _with_gaps(self, mask: Reg, lanes: int) -> Reg:
+        return interleaved([mask.splat(lanes), self.code.constant("i1", 0, lanes)])
 
     def _masked(self, kind: str, data: Reg, pointer: Reg, before: list[Reg], after: list[Reg]) -> Reg:
         # LLVM 22 upgrades this spelling, with the alignment as an operand, which older ones need.

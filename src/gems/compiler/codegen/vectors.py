@@ -131,6 +131,8 @@ class VectorEvaluator(Evaluator):
             return self.memory.load_strided(first, pointers.step, other.element, self.lanes)
         if pointers.step.constant == other.bits // 8:
             return self.memory.load_some(first, mask, other.splat(self.lanes))
+        if self.memory.masks_alternate_lanes(pointers.step, other.splat(self.lanes)):
+            return self.memory.load_alternate(first, mask, other.splat(self.lanes))
         if pointers.step.constant == 0:
             return mask.select(self.memory.gather(first, mask.any(), self.code.zero(other.element)), other)
         return self.memory.gather(self.memory.spread(first, pointers.step, self.lanes), mask, other)
@@ -141,6 +143,8 @@ class VectorEvaluator(Evaluator):
             self.memory.store_strided(first, pointers.step, value)
         elif pointers.step.constant == value.bits // 8:
             self.memory.store_some(first, mask, value)
+        elif self.memory.masks_alternate_lanes(pointers.step, value):
+            self.memory.store_alternate(first, mask, value)
         else:
             self.memory.scatter(self.memory.spread(first, pointers.step, self.lanes), mask, value)
 
