@@ -115,12 +115,19 @@ def test_constant_pad_of_a_large_tensor_fills_each_border():
     )
 
 
+@pytest.mark.parametrize("pad", [[1, 1, 1, 1], [0, 1, 0, 1], [-1, -2, 0, -1], [19, -3, -1, 2], [0, 0, 2, 0]])
+def test_constant_pad_of_short_rows(pad):
+    for x in make(70, 9, 7, 7), make(2, 150, 70, dtype=torch.bfloat16), channels_last(2, 3, 100, 37):
+        check(F.pad, x, pad, value=-0.0, served="constant_pad_nd.default", exact=True)
+
+
 @pytest.mark.parametrize("mode, name", [("reflect", "reflection"), ("replicate", "replication")])
 def test_mirror_and_edge_pads(mode, name):
     served = [f"{name}_pad2d.default", f"{name}_pad2d_backward.default"]
     check(F.pad, make(2, 3, 9, 300), [5, 40, -2, 8], mode, served=served, grad=True)
     check(F.pad, make(2, 3, 9, 12), [3, -10, 0, 1], mode, served=served, grad=True)
     check(F.pad, channels_last(2, 20, 5, 6).bfloat16(), [2, 1, 1, 4], mode, served=served, grad=True)
+    check(F.pad, channels_last(2, 3, 100, 37), [7, 3, 2, 0], mode, served=served, grad=True)
 
 
 @pytest.mark.parametrize("size, step", [(5, 2), (3, 3), (2, 7)])

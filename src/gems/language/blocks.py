@@ -58,6 +58,15 @@ def unravel(position, sizes):
 
 
 @triton.jit
+def is_within(index, size):
+    """`0 <= index < size`, for a block of one vector.
+
+    Of a plain comparison the CPU back end works out how far it holds, which costs more than a mask does.
+    """
+    return tl.minimum(tl.maximum(index, 0), size - 1) == index
+
+
+@triton.jit
 def offset_of(coordinates, strides):
     offset = coordinates[0] * strides[0]
     for dim in tl.static_range(1, len(coordinates)):
