@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import check, check_raises, make
+import gems
+from tests.support import DEVICE, check, check_raises, make
 
 SERVED = ["convolution.default", "convolution_backward.default"]
 PLAIN = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -41,8 +42,10 @@ def test_convolution(image, weight, options, layout):
         ((3, 40, 26, 25), (5, 5), {"padding": (1, 4), "dilation": (1, 2)}, torch.bfloat16),
         ((2, 40, 700), (4,), {"padding": 3}, torch.float64),
         ((2, 5, 1, 6, 7), (3, 2, 3), {"padding": (2, 1, 1), "dilation": (1, 2, 1)}, torch.float32),
+        ((3, 2, 131, 75), (3, 2), {"stride": (3, 2)}, torch.float32),
+        ((101, 3, 9, 7), (3, 3), {"padding": (0, 1)}, torch.float32),
     ],
-    ids=["strided", "many-taps", "causal", "3d"],
+    ids=["strided", "many-taps", "causal", "3d", "several-bands", "many-small-planes"],
 )
 @pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels-last"])
 def test_depthwise(image, taps, options, dtype, layout):
@@ -71,6 +74,48 @@ def test_a_nan_at_the_edge_does_not_reach_the_next_row_or_plane(layout):
 def test_transposed(image, weight, options):
     bias = make(weight[1] * options.get("groups", 1))
     check(TRANSPOSED[len(image) - 2], make(*image), make(*weight), bias, **options, served=SERVED, grad=True)
+
+
+def kernels_of(function, *arguments, **options):
+    with gems.use_gems(force=True), torch.profiler.profile() as profile:
+        function(*arguments, **options)
+    return {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize(
+    ("function", "image", "weight", "padding"),
+    [
+        (F.conv2d, (3, 70, 23, 30), (150, 70, 3, 3), 1),
+        (F.conv2d, (13, 130, 7, 6), (50, 130, 3, 3), (0, 3)),
+        (F.conv_transpose2d, (2, 64, 12, 13), (64, 64, 3, 3), (2, 0)),
+    ],
+    ids=["odd-sides", "wide-padding", "transposed"],
+)
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels-last"])
+def test_winograd(function, image, weight, padding, layout):
+    arguments = layout(make(*image)), layout(make(*weight)), make(weight[0])
+    check(function, *arguments, padding=padding, served=SERVED, grad=True)
+    assert DEVICE.type != "cpu" or "_winograd" in kernels_of(function, *arguments, padding=padding)
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="only CPUs use Winograd's transforms")
+@pytest.mark.parametrize("value", [torch.inf, torch.nan, 3e38])
+def test_winograd_leaves_what_is_not_finite_to_torch(value):
+    x, weight = make(2, 64, 12, 12), make(64, 64, 3, 3).abs() / 20
+    grad = make(*x.shape).abs() / 20
+    x[1, 5, 3:7, 7] = value
+    options = None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [False, True, False]
+    check(F.conv2d, x, weight, padding=1, served=[], fallbacks=SERVED[0], exact=True)
+    check(
+        torch.ops.aten.convolution_backward,
+        grad,
+        x,
+        weight,
+        *options,
+        served=[],
+        fallbacks=SERVED[1],
+        exact=True,
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])

@@ -19,12 +19,14 @@ class MatrixAxis(NamedTuple):
 
     sizes: Shape
     strides: Strides
+    has_short_runs: bool  # Most vectors along it would straddle the end of its last dimension.
 
 
 def axis_of(shape: Shape, strides: Shape) -> MatrixAxis:
     """Nothing reads the first size, so it is left out of what a kernel is compiled for."""
     sizes, (steps,) = coalesce(shape, [strides])
-    return MatrixAxis((0, *sizes[1:]), Strides(steps or (0,)))
+    has_short_runs = len(sizes) > 1 and sizes[-1] < 3 * _SHORTEST_RUN and sizes[-1] % _SHORTEST_RUN != 0
+    return MatrixAxis((0, *sizes[1:]), Strides(steps or (0,)), bool(has_short_runs))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Matrices:
     @property
     def is_column_major(self) -> bool:
         """Whether neighbours in memory lie down a column rather than along a row."""
-        (sizes, strides), column_strides = self.rows, self.columns.strides
+        (sizes, strides, _), column_strides = self.rows, self.columns.strides
         if column_strides[-1] == 1 or strides[-1] == 0:
             return False
         is_long = len(sizes) == 1 or sizes[-1] >= _SHORTEST_RUN
@@ -73,13 +75,13 @@ class Matrices:
 
 
 @triton.jit
-def offsets(indices, end, sizes, strides, IS_INNERMOST: tl.constexpr):
+def offsets(indices, end, sizes, strides, HAS_SHORT_RUNS: tl.constexpr, IS_INNERMOST: tl.constexpr):
     """Of rows or columns, given the fields of their `MatrixAxis`.
 
-    Along a tile's outer axis the indices are clamped. The CPU back end then keeps the offsets in a buffer,
-    and does not repeat the divisions for each vector.
+    Along a tile's outer axis, and where runs are short, the indices are clamped. The CPU back end then keeps
+    the offsets in a buffer, and does not repeat the divisions for each vector.
     """
-    if len(sizes) > 1 and not IS_INNERMOST:
+    if len(sizes) > 1 and (HAS_SHORT_RUNS or not IS_INNERMOST):
         indices = tl.minimum(indices, end)
     return offset_of(unravel(indices, sizes), strides)
 

@@ -13,12 +13,14 @@ from ...plan.builder import empty
 from ...plan.launch import tiles
 from ...templates.copying import copy, fill
 from ..blas.matmul import matmul
-from .axes import Window, padding_for, patches, select_ranges
+from .axes import ConvAxis, Window, padding_for, patches, select_ranges
 from .col2im import convolve_by_col2im, prefers_col2im
 from .implicit_gemm import implicit_gemm
 from .matrices import Matrices
 from .packing import Padding, packed, rearrange
+from .planar_stencil import PlanarTiles, convolve_planes, planar_tiles, weight_gradient_of_planes
 from .stencil import convolve_by_stencil, weight_gradient_by_stencil
+from .winograd import convolve_by_winograd, prefers_winograd, weight_gradient_by_winograd
 
 # Planes of a multiple of this many pixels can be read where they are, in aligned vectors.
 _ALIGNED_PIXELS = 16
@@ -32,9 +34,10 @@ def convolve(
         return
     inner = 0 if _takes_stencils(weight) else -1
     is_planar = out.shape[inner] > 1 and out.strides[inner] > 1
+    has_phases = transposed and any(min(window.stride, window.size) > 1 for window in windows)
     if transposed and prefers_col2im(weight, windows):
         convolve_by_col2im(out, x, weight, bias, windows, precision)
-    elif transposed and is_planar and any(min(window.stride, window.size) > 1 for window in windows):
+    elif has_phases and is_planar and not _planar_tiles(out, x, weight):
         # Phases interleave in a plane, so that their stores would be scattered.
         staging = empty(out.transpose(inner, -1).shape, out.dtype).transpose(inner, -1)
         _convolve_by_patches(staging, x, weight, bias, windows, transposed, precision)
@@ -47,22 +50,34 @@ def _convolve_by_patches(
     out: Array, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], transposed: bool,
     precision: str,
 ) -> None:  # fmt: skip
-    rank, is_depthwise = len(windows), _is_depthwise(weight)
     phases_by_dim = [
         window.transposed_phases(size) if transposed else [window.axis(size)]
         for window, size in zip(windows, out.shape[2:-1], strict=True)
     ]
     reached = tuple(sum(len(phase.outputs) for phase in phases) for phases in phases_by_dim)
     if reached != out.shape[2:-1]:  # The other outputs get only the bias.
-        copy(out, bias.view(out.shape[0], *[1] * (rank + 1), out.shape[-1])) if bias else fill(out, 0)
+        copy(out, bias.view(out.shape[0], *[1] * (out.ndim - 2), out.shape[-1])) if bias else fill(out, 0)
     if not all(phases_by_dim):
         return
-    if _takes_stencils(weight):
-        convolve_by_stencil(out, x, weight, bias, list(itertools.product(*phases_by_dim)))
-        return
-    padding = [padding_for(phases, size) for phases, size in zip(phases_by_dim, x.shape[2:-1], strict=True)]
+    phases = list(itertools.product(*phases_by_dim))
+    if config := _planar_tiles(out, x, weight):
+        convolve_planes(out, x, weight, bias, phases, config)
+    elif _takes_stencils(weight):
+        convolve_by_stencil(out, x, weight, bias, phases)
+    elif prefers_winograd(weight, phases[0], x.shape[1]):
+        convolve_by_winograd(out, x, weight, bias, phases[0])
+    else:
+        _convolve_by_gemm(out, x, weight, bias, phases, precision)
+
+
+def _convolve_by_gemm(
+    out: Array, x: Array, weight: Array, bias: Array | None, phases: Sequence[Sequence[ConvAxis]],
+    precision: str,
+) -> None:  # fmt: skip
+    rank, is_depthwise = x.ndim - 3, _is_depthwise(weight)
+    padding = list(map(padding_for, zip(*phases, strict=True), x.shape[2:-1]))
     x = _pack(x, padding, is_depthwise)
-    for axes in itertools.product(*phases_by_dim):
+    for axes in phases:
         implicit_gemm(
             Matrices(select_ranges(out, [axis.outputs for axis in axes]), 1 + rank),
             Matrices(patches(x, axes, padding), 1 + rank),
@@ -73,11 +88,22 @@ def _convolve_by_patches(
 
 
 def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str) -> None:
+    axes = [window.axis(size) for window, size in zip(windows, grad.shape[2:-1], strict=True)]
+    if config := _planar_tiles(grad, x, out):
+        weight_gradient_of_planes(out, x, grad, axes, config)
+    elif _takes_stencils(out):
+        weight_gradient_by_stencil(out, x, grad, axes)
+    elif prefers_winograd(out, axes, x.shape[1]):
+        weight_gradient_by_winograd(out, x, grad, axes)
+    else:
+        _weight_gradient_by_gemm(out, x, grad, windows, precision)
+
+
+def _weight_gradient_by_gemm(
+    out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str
+) -> None:
     rank, is_depthwise = len(windows), _is_depthwise(out)
     axes = [window.axis(size) for window, size in zip(windows, grad.shape[2:-1], strict=True)]
-    if _takes_stencils(out):
-        weight_gradient_by_stencil(out, x, grad, axes)
-        return
     padding = [padding_for([axis], size) for axis, size in zip(axes, x.shape[2:-1], strict=True)]
     if is_depthwise or not (all(window.is_point for window in windows) and _has_aligned_planes(x)):
         x = _pack(x, padding, is_depthwise)
@@ -107,6 +133,10 @@ def _is_depthwise(weight: Array) -> bool:
 
 def _takes_stencils(weight: Array) -> bool:
     return _is_depthwise(weight) and tiles("convolution_layout").get("stencils", False)
+
+
+def _planar_tiles(out: Array, x: Array, weight: Array) -> PlanarTiles | None:
+    return planar_tiles(out, x, weight) if _takes_stencils(weight) else None
 
 
 def _has_aligned_planes(x: Array) -> bool:
