@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from ..language.blocks import stream
 from . import packing
 
 PANEL = tl.constexpr(packing.PANEL)
@@ -39,8 +40,8 @@ def read_packed(weights, first_k, first_n, k, n, BLOCK_K: tl.constexpr, BLOCK_N:
         weights[0], panel[None, None, None, :, None], group[:, None, None, None, None], k, BITS, GROUP
     )
     at += tl.arange(0, PANEL)[None, None, None, None, :]
-    scale, offset = scale_and_offset(tl.load(at + WORDS * PANEL))
-    codes = tl.load(at + word * PANEL) >> shift & (2**BITS - 1)
+    scale, offset = scale_and_offset(stream(at + WORDS * PANEL))
+    codes = stream(at + word * PANEL) >> shift & (2**BITS - 1)
     return tl.reshape(tl.fma(codes.to(tl.float32), scale, offset), (BLOCK_K, BLOCK_N))
 
 

@@ -13,7 +13,7 @@ from .indexing import LANES, Index, operand_index
 from .linear import Linear, MaskRun, RowAnalysis
 from .registers import Reg
 
-_STREAM_LEAD = 2048  # Bytes.
+_STREAM_LEAD = 4096  # Bytes.
 _READ_DATA_INTO_L2 = (0, 2, 1)
 
 

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from ...dispatch.registry import op
+from ...language.blocks import stream
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FP8, HALVES
@@ -37,7 +38,7 @@ def _read_matrix(weights, first_k, first_n, k, n, BLOCK_K: tl.constexpr, BLOCK_N
     inner = tl.expand_dims(first_k + tl.arange(0, BLOCK_K), 1 - weights[2])
     columns = tl.expand_dims(first_n + tl.arange(0, BLOCK_N), weights[2])
     at = inner * weights[1][0] + columns * weights[1][1]
-    return _decode(tl.load(weights[0] + at, (inner < k) & (columns < n), 0), weights[3])
+    return _decode(stream(weights[0] + at, (inner < k) & (columns < n), 0), weights[3])
 
 
 _ENCODINGS = {torch.int8: "int8", torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}

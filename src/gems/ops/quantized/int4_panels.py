@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 
 from ...dispatch.registry import op
-from ...language.blocks import offset_of, store, unravel, widen
+from ...language.blocks import offset_of, store, stream, unravel, widen
 from ...meta.array import Array, Strides
 from ...meta.declining import require
 from ...meta.symbolic import specialised
@@ -55,7 +55,7 @@ def _scale_and_offset(weights, inner, panel, nibble, byte):
     WORD: tl.constexpr = tl.int64 if FLOAT == tl.float32 else tl.int32
     HALF: tl.constexpr = tl.int32 if FLOAT == tl.float32 else tl.int16
     at = offset_of((inner // group_size, panel, nibble, byte), pair_strides)
-    word = tl.load(pairs_ptr.to(tl.pointer_type(WORD)) + at)
+    word = stream(pairs_ptr.to(tl.pointer_type(WORD)) + at)
     scale = widen(word.to(HALF).to(FLOAT, bitcast=True))
     zero = widen((word >> FLOAT.primitive_bitwidth).to(HALF).to(FLOAT, bitcast=True))
     return scale, zero - 8 * scale
@@ -79,7 +79,7 @@ def _read_panels(weights, first_k, first_n, k, n, BLOCK_K: tl.constexpr, BLOCK_N
     inner = first + tl.arange(0, _STEP)[None, :, None, None, None]
     nibble, byte = tl.arange(0, 2)[None, None, None, :, None], tl.arange(0, WIDTH)[None, None, None, None, :]
     scale, offset = _scale_and_offset(weights, first, panel, nibble, byte)
-    packed = tl.load(weights[0] + offset_of((panel, inner, byte), weights[1]))
+    packed = stream(weights[0] + offset_of((panel, inner, byte), weights[1]))
     return tl.reshape(_decode(packed, nibble, scale, offset), (BLOCK_K, BLOCK_N))
 
 
@@ -87,20 +87,22 @@ def _read_panels(weights, first_k, first_n, k, n, BLOCK_K: tl.constexpr, BLOCK_N
 def panel_row_product(out_ptr, x_ptr, weights, m, n, k, INDEX: tl.constexpr):
     """One row of `x` times one panel. A lane is a column, so the totals need no reduction."""
     WIDTH: tl.constexpr = weights[5]
-    CHAIN: tl.constexpr = 8  # Short chains of additions run side by side.
+    UNROLL: tl.constexpr = 4  # More would spill registers.
     panel, row = unravel(tl.program_id(0).to(INDEX), (1, m))
-    nibble, byte = tl.arange(0, 2)[:, None], tl.arange(0, WIDTH)[None, :]
-    total = tl.zeros((2, WIDTH), tl.float32)
+    byte = tl.arange(0, WIDTH)
+    low_total, high_total = tl.zeros((WIDTH,), tl.float32), tl.zeros((WIDTH,), tl.float32)
     for first in range(0, k, _STEP):
-        scale, offset = _scale_and_offset(weights, first, panel, nibble, byte)
-        x_at, bytes_at = x_ptr + row * k + first, weights[0] + offset_of((panel, first, byte), weights[1])
-        for chain in tl.static_range(0, _STEP, CHAIN):
-            terms = tl.zeros_like(total)
-            for step in tl.static_range(chain, chain + CHAIN):
-                weight = _decode(tl.load(bytes_at + step * weights[1][1]), nibble, scale, offset)
-                terms = tl.fma(tl.load(x_at + step), weight, terms)
-            total += terms
-    store(out_ptr + row * n + (panel * 2 + nibble) * WIDTH + byte, total, None)
+        low_scale, low_offset = _scale_and_offset(weights, first, panel, 0, byte)
+        high_scale, high_offset = _scale_and_offset(weights, first, panel, 1, byte)
+        for inner in range(first, first + _STEP, UNROLL):
+            x_at, bytes_at = x_ptr + row * k + inner, weights[0] + offset_of((panel, inner, byte), weights[1])
+            for step in tl.static_range(UNROLL):
+                x, packed = tl.load(x_at + step), stream(bytes_at + step * weights[1][1])
+                low_total = tl.fma(x, _decode(packed, 0, low_scale, low_offset), low_total)
+                high_total = tl.fma(x, _decode(packed, 1, high_scale, high_offset), high_total)
+    at = out_ptr + row * n + panel * 2 * WIDTH + byte
+    store(at, low_total, None)
+    store(at + WIDTH, high_total, None)
 
 
 def _multiply(out: Array, x: Array, packed: Array, pairs: Array, group_size: int, neighbours: bool) -> None:
@@ -116,7 +118,7 @@ def _multiply(out: Array, x: Array, packed: Array, pairs: Array, group_size: int
     if "BLOCK_M" in tiles_for(out, x, weights):
         quantized_matmul(result, x, weights)
     else:
-        launch(panel_row_product, m * panels, result, x, operands, m, n, k)
+        launch(panel_row_product, m * panels, result, cast(x, torch.float32), operands, m, n, k)
     if result is not out:
         in_nibble_order = out.as_strided((m, panels, 2, width), (out.strides[0], *pair_strides[1:]))
         copy(in_nibble_order, result.view(m, panels, 2, width))
@@ -133,7 +135,7 @@ def weight_int4pack_mm(x: Array, packed: Array, group_size: int, scales_and_zero
     require(group_size in _GROUP_SIZES and k % group_size == 0 and scales_and_zeros.dtype == x.dtype)
     require(scales_and_zeros.shape == (k // group_size, n, 2))
     require(scales_and_zeros.is_contiguous, "input not dense")
-    out, x = empty((m, n), x.dtype), cast(x, torch.float32)
+    out = empty((m, n), x.dtype)
 
     def multiply(first: int, columns: int, panels: Array, neighbours: bool) -> None:
         part, pairs = out.narrow(1, first, columns), scales_and_zeros.narrow(1, first, columns)
