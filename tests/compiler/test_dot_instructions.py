@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 from gems.compiler.dot_instructions import INSTRUCTIONS, available
 from gems.runtime import libraries, llvm
@@ -11,7 +13,7 @@ from gems.runtime.target import NAMED_TARGETS, Target
 
 from . import targets
 from .fuzz.trial import Trial
-from .sources import check, normal, small_integers
+from .sources import assert_equal, check, normal, small_integers
 
 # An instruction set that chooses each, and the type that it multiplies.
 ROWS = {
@@ -90,6 +92,36 @@ def test_constant_accumulator(name, launch):
     c = product(a, a.T) + 3
     total = "tl.float32" if c.is_floating_point() else "tl.int32"
     check({f"tl.dot(a, a.T, tl.full((32, 32), 3, {total}), out_dtype={total})": c}, a=a, launch=launch)
+
+
+@triton.jit
+def product_of_chosen_rows(a, b, out, chosen, m, k):
+    """Both operands are contiguous along the inner dimension, and a negative row counts as zeros."""
+    lanes, inner = tl.arange(0, 64), tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), out.dtype.element_ty)
+    for done in range(0, k, 64):
+        rows = tl.load(chosen + lanes)[:, None]
+        places, inside = rows * 192 + done + inner, (rows >= 0) & (inner < k - done)
+        left = tl.load(a + places, inside & (lanes < m)[:, None], 0)
+        total = tl.dot(left, tl.load(b + places, inside, 0).T, total, out_dtype=total.dtype)
+    tl.store(out + lanes[:, None] * 64 + inner, total, (lanes < m)[:, None])
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_operands_are_read_in_place_only_where_rows_are_even_and_unmasked(name, launch):
+    a, b = (operand(64, 192, dtype=ROWS[name][1], seed=seed) for seed in (0, 1))
+    even = torch.arange(64, dtype=torch.int32)
+    swapped, holed = even.clone(), even.clone()
+    swapped[[30, 31]], holed[31] = even[[31, 30]], -1
+    cases = [(rows, 64, 192) for rows in (even, even.flip(0), even * 0, swapped, holed)]
+    cases += [(even, m, k) for m, k in [(2, 128), (7, 128), (32, 160), (62, 130), (64, 0)]]
+    for rows, m, k in cases:
+        left, right = (each[rows, :k] * (rows >= 0)[:, None] for each in (a, b))
+        expected = product(left, right.T)
+        expected[m:] = 7
+        out = torch.full_like(expected, 7)
+        launch(product_of_chosen_rows, (1,), a, b, out, rows, m, k)
+        assert_equal(out, expected)
 
 
 @pytest.mark.parametrize("name", [name for name in ROWS if ROWS[name][1] == torch.int8])

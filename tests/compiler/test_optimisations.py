@@ -81,6 +81,8 @@ SIGNS = {
     Optimisation.MASKED_OFF_TAILS: (normalise, in_llvm("fadd <32 x float>"), MORE),
     Optimisation.PREFETCH: (normalise, in_llvm("llvm.prefetch"), MORE),
     Optimisation.PARTIAL_TOTALS: (column_sums, scratch_bytes, MORE),
+    Optimisation.IN_PLACE_OPERANDS: (product, in_llvm("ptrtoint"), MORE),
+    Optimisation.UNCLEARED_TOTALS: (product, in_llvm("llvm.memset"), MORE),
 }
 
 

@@ -111,3 +111,4 @@ _OPERATIONS = {
     "tdpbf16ps": _tile_product(_add_bf16_pairs, "float"),
     "tdpbssd": _tile_product(_add_byte_quads, "i32"),
 }
+_OPERATIONS["tileloaddt164"] = _OPERATIONS["tileloadd64"]  # It only adds a hint for the cache.

@@ -101,11 +101,11 @@ _TABLE = {
     "condition": OpInfo(Kind.TERMINATOR, "condition values*", results=0),
     # The rest are not TTIR's: passes make them.
     "permute": OpInfo(Kind.VIEW, "block", attributes="order"),  # A `trans` that moves nothing.
-    # One that fills a buffer. Where only a `dot` reads that, it may have two of the `dot`'s extents.
-    "transpose": OpInfo(Kind.BLOCK, "block columns? depth?", attributes="order"),
+    # One that fills a buffer. Where only a `dot` reads that, it may say how much of its operand is needed.
+    "transpose": OpInfo(Kind.BLOCK, "block rows? columns?", attributes="order"),
     "copy": OpInfo(Kind.BLOCK, "block"),  # Into a buffer.
     # A `copy` that takes `group` rows at a time, and stores the elements of each column side by side.
-    "interleave": OpInfo(Kind.BLOCK, "block", attributes="panel group"),
+    "interleave": OpInfo(Kind.BLOCK, "block rows?", attributes="panel group"),
     # One past the last `k < size` for which `start + k < limit` holds, or more than that.
     "extent": OpInfo(Kind.SCALAR, "start limit", attributes="size"),
     "check": OpInfo(

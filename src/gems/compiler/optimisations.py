@@ -21,6 +21,8 @@ class Optimisation(Flag):
     MASKED_OFF_TAILS = auto()
     PREFETCH = auto()
     PARTIAL_TOTALS = auto()
+    IN_PLACE_OPERANDS = auto()
+    UNCLEARED_TOTALS = auto()
 
 
 ALL = ~Optimisation(0)

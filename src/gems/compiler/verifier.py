@@ -207,7 +207,7 @@ _TYPE_RULES: dict[str, Callable[[Op], bool]] = {
     "cat": lambda op: (
         _agree(op.operands[:1], op.operands[1:]) and op.result.numel == 2 * op.operands[0].numel
     ),
-    **dict.fromkeys(("copy", "interleave"), lambda op: _agree(op.operands, op.results)),
+    **dict.fromkeys(("copy", "interleave"), lambda op: _agree(op.operands[:1], op.results)),
     "dot": _dot,
     **dict.fromkeys(("reduce", "scan"), _reduce_or_scan),
     "for": _for,

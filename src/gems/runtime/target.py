@@ -54,6 +54,10 @@ class Target:
     def converts_f16(self) -> bool:
         return self.is_arm or self.has("f16c")
 
+    @property
+    def converts_bf16(self) -> bool:
+        return self.instruction_set == "avx512" and self.has("avx512bf16") and self.has("avx512dq")
+
     def masks_accesses(self, element_size: int) -> bool:
         """Whether one instruction loads or stores some lanes of a contiguous vector."""
         return self.instruction_set == "avx512" or (self.instruction_set == "avx2" and element_size >= 4)

@@ -4,6 +4,7 @@ Each thread owns a contiguous share of the programs, so that one kernel after an
 the same core's cache. It helps with the others' shares once its own is done.
 """
 
+import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ NO_MEMORY = -1  # A launch's status. Zero is success, and any other is `program 
 FAULT_BITS = 16
 
 _CACHE_LINE = 64
+# Small pages fall on a cache's sets unevenly, so a product's blocks would fill only part of L2.
+_HUGE_PAGE, _WORTH_A_HUGE_PAGE = 2 << 20, 256 << 10
 _BATCHES_IN_A_SHARE = 16
 _SOFT_PAUSE = 1  # omp_pause_soft
 
@@ -109,11 +112,17 @@ def _scratch(needed: int) -> int:
     arena = Pointer[int](libc.pthread_getspecific(key))
     if not arena or arena[0] < needed:
         libc.free(arena.address)
-        arena = Pointer[int](libc.aligned_alloc(_CACHE_LINE, needed + _CACHE_LINE))
+        size = needed + _CACHE_LINE
+        if needed < _WORTH_A_HUGE_PAGE:
+            arena = Pointer[int](libc.aligned_alloc(_CACHE_LINE, size))
+        else:
+            size = (size + _HUGE_PAGE - 1) // _HUGE_PAGE * _HUGE_PAGE
+            arena = Pointer[int](libc.aligned_alloc(_HUGE_PAGE, size))
+            libc.madvise(arena.address, size, mmap.MADV_HUGEPAGE)
         libc.pthread_setspecific(key, arena.address)
         if not arena:
             return 0
-        arena[0] = needed
+        arena[0] = size - _CACHE_LINE
     return arena.address + _CACHE_LINE
 
 

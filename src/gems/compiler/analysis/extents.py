@@ -58,6 +58,11 @@ def nonzero_extents(value: Value) -> Extents:
     return {}
 
 
+def is_positive_zeros(value: Value) -> bool:
+    constant = producer(value, "constant")
+    return constant is not None and str(constant.attributes["value"]) in ("0", "0.0")
+
+
 def _seen_through(view: Op, extents: Extents) -> Extents:
     sources = {axis: operand_axis(view, axis) for axis in range(len(view.result.shape))}
     return {

@@ -39,13 +39,12 @@ class AmxPanel(Panel):
         rows = [first_row + k for k in range(0, height, TILE_SIDE)]
         columns = [self.column + k for k in range(0, self.width, TILE_SIDE)]
         corners = list(product(rows, columns))
-        for total, corner in enumerate(corners):
-            self._start(total, *corner)
+        self._start(corners)
         with self.code.counting(0, self.steps, TILE_SIDE) as step:
             # A register is loaded just before its first use, while the previous product still runs.
             for total, (i, j) in enumerate(product(range(len(rows)), range(len(columns)))):
                 if j == 0:
-                    self._move("tileloadd64", _FIRST_LEFT + i, self.left, rows[i], step)
+                    self._stream_left(_FIRST_LEFT + i, rows[i], step)
                 if i == 0:
                     self._move("tileloadd64", _FIRST_RIGHT + j, self.right, step, columns[j])
                 registers = _numbers(self.code, total, _FIRST_LEFT + i, _FIRST_RIGHT + j)
@@ -53,12 +52,19 @@ class AmxPanel(Panel):
         for total, corner in enumerate(corners):
             self._move("tilestored64", total, self.result, *corner)
 
-    def _start(self, total: int, row: Reg, column: Reg) -> None:
-        context, initial = self.context, self.op.operands[2]
-        if context.storage.is_stored(initial):
-            self._move("tileloadd64", total, context.buffer(initial), row, column)
-        else:  # passes/buffering.py stores all but zeros.
-            self.code.call("llvm.x86.tilezero", _numbers(self.code, total))
+    def _start(self, corners: list[tuple[Reg, Reg]]) -> None:
+        clear, load = self.code.branch(self.starts_from_zero)
+        for total, corner in enumerate(corners):
+            with self.code.within(clear):
+                self.code.call("llvm.x86.tilezero", _numbers(self.code, total))
+            if self.starts_from_zero.constant != 1:
+                with self.code.within(load):
+                    self._move("tileloadd64", total, self.context.buffer(self.op.operands[2]), *corner)
+
+    def _stream_left(self, register: int, row: Reg, step: Reg) -> None:
+        """With a hint of no reuse, so that it does not push the right operand's panel out of L1."""
+        corner = self.left.address(row, step * self.right.element.size)
+        self.code.call("llvm.x86.tileloaddt164", [*_numbers(self.code, register), corner, self.left.stride])
 
     def _move(self, intrinsic: str, register: int, buffer: Buffer, row: Reg, column: Reg) -> None:
         corner = buffer.address([*self.batch, row, column])

@@ -25,6 +25,13 @@ def words_in(elements: Reg | int, group: int) -> Reg | int:
     return elements // group if isinstance(elements, int) else (elements + (group - 1)).binary("sdiv", group)
 
 
+def rounded_up(extent: Reg | int, multiple: int) -> Reg | int:
+    """A whole dimension stays as it is. Any other extent becomes at least one `multiple`."""
+    if isinstance(extent, int):
+        return extent
+    return (extent.intrinsic("smax", 1) + (multiple - 1)).binary("udiv", multiple) * multiple
+
+
 @dataclass(frozen=True)
 class Buffer:
     memory: Memory
@@ -37,6 +44,10 @@ class Buffer:
     @property
     def stored_type(self) -> str:
         return "i8" if self.element.bits == 1 else register_type(self.element)
+
+    @property
+    def bytes(self) -> int:
+        return self.element.size * self.strides[0] * self.shape[0]
 
     def viewed(self, shape: Shape, strides: tuple[int, ...] | None = None, offset: int = 0) -> Buffer:
         base = self.base.advanced(offset * self.element.size)
@@ -77,6 +88,10 @@ class Buffer:
         """`lanes` elements along `axis`, which by default is the block's lane axis."""
         value = self.memory.load_strided(self.address(coordinates), self._step(axis), self.stored_type, lanes)
         return value.cast("trunc", register_type(self.element))
+
+    def load(self, address: Reg, lanes: int) -> Reg:
+        """Neighbours of this buffer's type, wherever they lie."""
+        return address.load(self.stored_type, lanes).cast("trunc", register_type(self.element))
 
     def gather(self, coordinates: Sequence[Reg]) -> Reg:
         everything, unused = self.base.code.constant("i1", 1), self.base.code.zero(self.stored_type)

@@ -24,6 +24,8 @@ class Context:
         loads = (op for op in self.storage.order.ops if op.name == "load")
         self.load_masks = {mask for op in loads if (mask := mask_of(op)) and mask.shape}
         self.buffers: dict[Value, Buffer] = {}
+        # For a loop's accumulators that were never cleared: whether this is the first iteration.
+        self.is_still_zero: dict[Value, Reg] = {}
         self.faults: list[str] = []
         self._varies: dict[tuple[Value, int], bool] = {}
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from ..analysis.extents import is_positive_zeros
 from ..ir import Op, Region, Value
+from ..optimisations import Optimisation
 from .buffers import Buffer
 from .builder import Slot
 from .context import Context
 from .floats import register_type
-from .nests import copy_buffer, write_block
+from .nests import clear_buffer, copy_buffer, write_block
 
 LowerRegion = Callable[[Region], None]
 
@@ -50,19 +52,41 @@ def lower_for(context: Context, op: Op, lower_region: LowerRegion) -> None:
     code, (body,) = context.code, op.regions
     start, stop, step = (context.scalars[operand] for operand in op.operands[:3])
     carried = Carried(context, op.results)
-    carried.assign(op.operands[3:])
+    uncleared = _accumulators_from_zero(context, op)
+    carried.assign([result if k in uncleared else op.operands[3 + k] for k, result in enumerate(op.results)])
     # Counting in 64 bits keeps a 32-bit counter from wrapping past its bound.
     is_signed = not op.attributes.get("unsignedCmp")
-    counter = Slot.holding(start.resize("i64", is_signed))
+    first, bound = start.resize("i64", is_signed), stop.resize("i64", is_signed)
+    below = "slt" if is_signed else "ult"
+    for position in uncleared:
+        with code.only_if(~first.compare(below, bound)):
+            clear_buffer(context.buffer(op.results[position]))
+    counter = Slot.holding(first)
     with code.forever() as end:
         index = counter.get()
-        code.leave_unless(index.compare("slt" if is_signed else "ult", stop.resize("i64", is_signed)), end)
+        code.leave_unless(index.compare(below, bound), end)
+        context.is_still_zero.update((body.arguments[1 + k], index.equals(first)) for k in uncleared)
         context.scalars[body.arguments[0]] = index.resize(start.element)
         carried.bind(body.arguments[1:])
         lower_region(body)
         carried.assign(body.yielded)
         counter.set(index + step.resize("i64", is_signed))
     carried.bind(op.results)
+
+
+def _accumulators_from_zero(context: Context, loop: Op) -> list[int]:
+    """The places of carried blocks that need no clearing: only a `dot` reads them, to add to them."""
+    if Optimisation.UNCLEARED_TOTALS not in context.enabled:
+        return []
+    places = []
+    for place, argument in enumerate(loop.regions[0].arguments[1:]):
+        readers = list(context.storage.readers[argument])
+        if len(readers) == 1 and readers[0].name == "dot" and is_positive_zeros(loop.operands[3 + place]):
+            left, right, accumulator = readers[0].operands[:3]
+            behind_left = (value for op in context.schedule.lazy_ops_behind(left) for value in op.operands)
+            if argument is accumulator and argument not in (left, right, *behind_left):
+                places.append(place)
+    return places
 
 
 def lower_while(context: Context, op: Op, lower_region: LowerRegion) -> None:

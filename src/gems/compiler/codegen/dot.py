@@ -1,20 +1,22 @@
 """`dot`: a tile of accumulators stays in registers while a panel of B streams from the L1 cache."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..dot_instructions import FMA, INSTRUCTIONS
-from ..ir import Op
+from ..dot_instructions import FMA, INSTRUCTIONS, TILE_SIDE
+from ..ir import Layout, Op
 from .amx import AmxPanel
-from .buffers import words_in
+from .buffers import rounded_up, words_in
 from .builder import Slot
 from .context import Context
-from .indexing import each_position
+from .in_place import Rows, read_rows, rows_of_buffer
+from .indexing import LANES, each_position
 from .panel import Panel
 from .registers import Reg, interleaved, joined
 
 _UNROLL = 4
+_FEW_PANELS = 4
 
 
 def lower_dot(context: Context, op: Op) -> None:
@@ -24,18 +26,16 @@ def lower_dot(context: Context, op: Op) -> None:
     instruction = INSTRUCTIONS[op.attributes["instruction"]]
     tile, steps = instruction.register_tile(op, context.target), words_in(depth, instruction.group)
     panel_type = AmxPanel if instruction.is_amx else _VectorPanel
-    with each_position(code, shape[:-2]) as batch, code.counting(0, columns, tile.columns) as column:
-        panel, first = panel_type(context, op, batch, column, steps), 0
-        for height, count in _tiles(shape[-2], tile.rows):
-            last = first + height * count
-            with (
-                nullcontext() if isinstance(rows, int) else code.only_if(rows > first),
-                code.counting(
-                    first, last if isinstance(rows, int) else rows.intrinsic("smin", last), height
-                ) as row,
-            ):
+    runs = _tile_runs(shape[-2], code.integer(0).like(rows), tile.rows)
+    with (
+        each_position(code, shape[:-2]) as batch,
+        _left_operand(context, op, batch, runs[-1].last, steps) as left,
+        code.counting(0, columns, tile.columns) as column,
+    ):
+        panel = panel_type(context, op, left, batch, column, steps)
+        for first, last, height in runs:
+            with code.only_if(first < last), code.counting(first, last, height) as row:
                 panel.lower_tile(row, height)
-            first = last
 
 
 def lower_extent(context: Context, op: Op) -> None:
@@ -46,38 +46,61 @@ def lower_extent(context: Context, op: Op) -> None:
     context.scalars[op.result] = overflows.select(size, count)
 
 
-class _Tiles(NamedTuple):
+@contextmanager
+def _left_operand(context: Context, op: Op, batch: list[Reg], rows: Reg, steps: Reg | int) -> Iterator[Rows]:
+    block, instruction = op.operands[0], INSTRUCTIONS[op.attributes["instruction"]]
+    if context.storage.is_stored(block):
+        yield rows_of_buffer(context.buffer(block), batch)
+        return
+    unroll = TILE_SIDE if instruction.is_amx else _UNROLL
+    depth = rounded_up(steps, min(unroll, block.shape[-1] // instruction.group)) * instruction.group
+    # Distant rows share few of a cache's sets, so a copy pays if many panels read it. AMX outruns any copy.
+    panels = op.result.shape[-1] // Layout.of(op.operands[1]).panel
+    may_stay = instruction.is_amx or panels <= _FEW_PANELS
+    spare = context.arena.allocate(block.element, block.shape)
+    yield read_rows(context, block, lambda row: (row, LANES), rows, depth, spare, may_stay=may_stay)
+    context.arena.release(spare)
+
+
+class _TileRun(NamedTuple):
+    """Register tiles of one height, which cover the rows from `first` up to `last`."""
+
+    first: Reg
+    last: Reg
     height: int
-    number: int
 
 
-def _tiles(rows: int, tallest: int) -> list[_Tiles]:
-    """Covers a power of two with the tallest tiles and a few of four rows, so that none is shorter."""
-    if rows <= tallest:
-        return [_Tiles(rows, 1)]
-    fours = next(count for count in range(tallest) if (rows - 4 * count) % tallest == 0)
-    return [
-        tiles for tiles in (_Tiles(tallest, (rows - 4 * fours) // tallest), _Tiles(4, fours)) if tiles.number
-    ]
+def _tile_runs(size: int, rows: Reg, tallest: int) -> list[_TileRun]:
+    """Covers the first `rows` of a block of `size`, which is a power of two."""
+    zero, tallest = rows.like(0), min(tallest, size)
+    if size % tallest == 0:
+        return [_TileRun(zero, zero + rounded_up(rows, tallest), tallest)]
+    # Tiles of six rows and at most two of four add up to any even number from four on.
+    assert tallest == 6
+    last = zero + rounded_up(rows.intrinsic("smax", 4), 2)
+    middle = last - last.binary("urem", 3) * 4
+    return [_TileRun(zero, middle, 6), _TileRun(middle, last, 4)]
 
 
 class _VectorPanel(Panel):
-    def __init__(self, context: Context, op: Op, batch: list[Reg], column: Reg, steps: Reg | int) -> None:
-        super().__init__(context, op, batch, column, steps)
+    def __init__(
+        self, context: Context, op: Op, left: Rows, batch: list[Reg], column: Reg, steps: Reg | int
+    ) -> None:
+        super().__init__(context, op, left, batch, column, steps)
         self.lanes = min(self.width, context.target.vector_bytes // op.result.element.size)
         self.excess = self._excess() if self.instruction.is_left_unsigned else None
 
     def lower_tile(self, first_row: Reg, height: int) -> None:
-        left, together = self.left, self.instruction.rows
+        together, word = self.instruction.rows, self.right.element.size
         rows = [first_row + k for k in range(height)]
-        totals = [self._in_registers(rows[k : k + together]) for k in range(0, height, together)]
-        corner = left.address([*self.batch, first_row, self.code.integer(0)])
+        totals = self._initial_totals(rows)
+        corner = self.left.address(first_row, 0)
 
         def left_words(step: Reg, ahead: int) -> Iterator[Reg]:
-            cursor = corner.advanced(step * left.element.size)
+            cursor = Rows(corner.advanced(step * word), self.left.stride)
             for first in range(0, height, together):
-                offsets = ((first + k) * left.shape[-1] + ahead for k in range(together))
-                words = [cursor.advanced(at * left.element.size).load(left.stored_type) for at in offsets]
+                places = (cursor.address(first + k, ahead * word) for k in range(together))
+                words = [place.load(self.right.stored_type) for place in places]
                 yield words[0] if together == 1 else joined([word.splat(1) for word in words])
 
         self._accumulate(totals, left_words)
@@ -86,18 +109,24 @@ class _VectorPanel(Panel):
             picks = [(c - c % together + k % together) * together + c % together for c in range(self.width)]
             self.result.write([*self.batch, row, self.column], both.shuffle(picks), -1)
 
-    def _in_registers(self, rows: list[Reg]) -> list[Slot]:
-        """The initial totals. A register of two rows holds a square of them."""
-        whole = interleaved([self._initial(row) for row in rows], run=len(rows))
-        return [Slot.holding(piece) for piece in whole.pieces(self.lanes)]
+    def _initial_totals(self, rows: list[Reg]) -> list[list[Slot]]:
+        code, together = self.code, self.instruction.rows
+        zeros = code.constant(self.result.stored_type, 0, self.width)
+        groups = [rows[k : k + together] for k in range(0, len(rows), together)]
+        totals = [[Slot.holding(each) for each in self._in_registers([zeros] * together)] for _ in groups]
+        if self.starts_from_zero.constant != 1:
+            stored = self.context.buffer(self.op.operands[2])
+            with code.only_if(~self.starts_from_zero):
+                for slots, group in zip(totals, groups, strict=True):
+                    values = [stored.read([*self.batch, row, self.column], self.width, -1) for row in group]
+                    for slot, register in zip(slots, self._in_registers(values), strict=True):
+                        slot.set(register)
+        return totals
 
-    def _initial(self, row: Reg) -> Reg:
-        context, initial = self.context, self.op.operands[2]
-        if context.storage.is_stored(initial):
-            value = context.buffer(initial).read([*self.batch, row, self.column], self.width, -1)
-        else:  # passes/buffering.py stores all but zeros.
-            value = self.code.constant(self.result.stored_type, 0, self.width)
-        return value - self.excess if self.excess else value
+    def _in_registers(self, rows: list[Reg]) -> list[Reg]:
+        """A register of two rows holds a square of totals."""
+        corrected = [row - self.excess if self.excess else row for row in rows]
+        return interleaved(corrected, run=len(rows)).pieces(self.lanes)
 
     def _excess(self) -> Reg:
         """What the 128 that was added to every element on the left adds to each column."""

@@ -1,13 +1,17 @@
 """Conversions between float formats. Those narrower than f32 are held as integers of their width."""
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 from ...runtime.errors import CompileError
 from ...runtime.target import Target
 from ..ir import Element
-from .builder import Builder
-from .registers import Reg
+from .builder import Builder, Slot
+from .registers import Reg, joined
+
+_NAN_OR_SUBNORMAL = 0b1010_0001  # As `vfpclassps` numbers the classes.
 
 
 @dataclass(frozen=True)
@@ -72,12 +76,35 @@ def narrow(x: Reg, element: Element, target: Target, toward_zero: bool = False) 
         inexact = truncated.cast("fpext", "double").compare("one", x)
         x = (truncated.bitcast("i32") | inexact.cast("zext", "i32")).bitcast("float")
     if element.name == "bf16":
-        bits = x.bitcast("i32")
-        rounded = bits if toward_zero else _add_half_ulp(bits, 16)
-        return x.is_nan().select(0x7FC0, rounded.binary("lshr", 16)).cast("trunc", "i16")
+        is_native = target.converts_bf16 and x.lanes >= target.lanes and not toward_zero
+        return _to_bf16_natively(x, target.lanes) if is_native else _to_bf16(x, toward_zero)
     if element.name == "f16" and target.converts_f16 and not toward_zero:
         return x.cast("fptrunc", "half").bitcast("i16")
     return _encode(x, element, toward_zero)
+
+
+def _to_bf16(x: Reg, toward_zero: bool = False) -> Reg:
+    bits = x.bitcast("i32")
+    rounded = bits if toward_zero else _add_half_ulp(bits, 16)
+    return x.is_nan().select(0x7FC0, rounded.binary("lshr", 16)).cast("trunc", "i16")
+
+
+def _to_bf16_natively(x: Reg, lanes: int) -> Reg:
+    """AVX512-BF16 flushes subnormals and keeps a NaN's payload, so a vector with either goes the long way."""
+    code, pieces = x.code, x.pieces(lanes)
+    assert isinstance(code, Builder)
+    if len(pieces) == 1:
+        halves = [code.call("llvm.x86.avx512bf16.cvtneps2bf16.512", pieces, "bfloat", lanes)]
+    else:
+        pairs = zip(pieces[1::2], pieces[::2], strict=True)
+        halves = [
+            code.call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", each, "bfloat", 2 * lanes) for each in pairs
+        ]
+    result, classes = Slot.holding(joined(halves).bitcast("i16")), code.constant("i32", _NAN_OR_SUBNORMAL)
+    unusual = (code.call("llvm.x86.avx512.fpclass.ps.512", [each, classes], "i1", lanes) for each in pieces)
+    with code.only_if(reduce(operator.or_, unusual).any()):
+        result.set(_to_bf16(x))
+    return result.get()
 
 
 def _format(element: Element) -> _Format:

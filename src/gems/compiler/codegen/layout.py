@@ -2,17 +2,20 @@
 
 from ..dot_instructions import TILE_SIDE
 from ..ir import Layout, Op, lane_axis
-from .buffers import row_major, words_in
+from .buffers import CACHE_LINE, rounded_up, row_major, words_in
 from .context import Context
-from .indexing import LANES, each_position, with_coordinate
-from .nests import vector_width, write_block, write_row
+from .in_place import read_rows
+from .indexing import LANES, Index, each_position, with_coordinate
+from .nests import vector_width, write_block
 from .registers import Reg, interleaved
 from .rows import Row
 from .vectors import VectorEvaluator
 
+_DEEPEST_STEP = 4 * TILE_SIDE  # Of a `dot` along its inner dimension: an AMX tile of int8.
+
 
 def lower_transpose(context: Context, op: Op) -> None:
-    """A few rows at a time go into a strip that stays in L1, and leave it as squares of vectors."""
+    """A few rows at a time are read in place or go into a strip in L1, and leave as squares of vectors."""
     code, source, order = context.code, op.operands[0], op.attributes["order"]
     along, across = lane_axis(source.shape), order[lane_axis(op.result.shape)]
     panel, group = Layout.of(op.result)
@@ -20,28 +23,33 @@ def lower_transpose(context: Context, op: Op) -> None:
     side = min(context.target.lanes, source.shape[along] // group, source.shape[across])
     strip = context.arena.allocate(source.element, (side, source.shape[along]))
     words = strip.in_words(group, -1)
-    # A `dot` reads whole panels, and as many words along its inner dimension as an AMX tile has.
-    rows = _rounded_up(context.extent(op, "columns", source.shape[across]), panel)
-    depth = words_in(context.extent(op, "depth", source.shape[along]), group)
-    steps = _rounded_up(depth, min(TILE_SIDE, words.shape[-1]))
+    # A `dot` reads whole panels on its right, and whole steps on its left.
+    grain = panel or min(_DEEPEST_STEP, source.shape[across])
+    rows = rounded_up(context.extent(op, "rows", source.shape[across]), grain)
+    steps = _words_read(context.extent(op, "columns", source.shape[along]), words.shape[-1], group)
+    # A square that used part of each cache line would need them to stay, though they may share one set.
+    takes_whole_lines = side * words.element.size >= CACHE_LINE and source.element.bits > 1
     with (
         each_position(code, source.shape, skip=[along, across]) as corner,
         code.counting(0, rows, side) as first_row,
     ):
-        with code.counting(0, side) as row:
-            index = with_coordinate(with_coordinate(corner, across, first_row + row), along, LANES)
-            write_row(context, source, index, strip, (row, LANES))
+
+        def row_at(row: Reg) -> Index:
+            return with_coordinate(with_coordinate(corner, across, first_row + row), along, LANES)
+
+        lying = read_rows(context, source, row_at, side, steps * group, strip, may_stay=takes_whole_lines)
         with code.counting(0, steps, side) as first_column:
-            square = [words.read([code.integer(k), first_column], side) for k in range(side)]
+            starts = (lying.address(k, first_column * words.element.size) for k in range(side))
+            square = [words.load(start, side) for start in starts]
             for k, column in enumerate(_transposed(square)):
                 corner[across], corner[along] = first_row, first_column + k
                 result.write([corner[axis] for axis in order], column)
     context.arena.release(strip)
 
 
-def _rounded_up(extent: Reg | int, multiple: int) -> Reg | int:
-    """A whole dimension stays as it is. Any other extent becomes at least one `multiple`."""
-    return extent if isinstance(extent, int) else (extent.intrinsic("smax", 1) + (multiple - 1)) & -multiple
+def _words_read(depth: Reg | int, words: int, group: int) -> Reg | int:
+    """By a `dot` along its inner dimension. It takes at most as many at a time as an AMX tile has."""
+    return rounded_up(words_in(depth, group), min(TILE_SIDE, words))
 
 
 def _transposed(rows: list[Reg]) -> list[Reg]:
@@ -72,9 +80,10 @@ def _transposed(rows: list[Reg]) -> list[Reg]:
 
 
 def lower_interleave(context: Context, op: Op) -> None:
-    (source,), group = op.operands, op.attributes["group"]
+    code, source, group = context.code, op.operands[0], op.attributes["group"]
     words = context.buffer(op.result).in_words(group, -2)
-    with each_position(context.code, words.shape, skip=[len(words.shape) - 1]) as (*batch, row, _):
+    steps = _words_read(context.extent(op, "rows", source.shape[-2]), words.shape[-2], group)
+    with each_position(code, words.shape[:-2]) as batch, code.counting(0, steps) as row:
         rows = [(*batch, row * group + k, LANES) for k in range(group)]
 
         def body(vector: VectorEvaluator) -> None:

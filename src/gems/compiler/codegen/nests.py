@@ -107,6 +107,12 @@ def write_block(context: Context, value: Value, buffer: Buffer) -> None:
 
 
 def copy_buffer(source: Buffer, destination: Buffer) -> None:
-    code, size = source.base.code, source.element.size * source.strides[0] * source.shape[0]
-    arguments = [destination.base, source.base, code.integer(size), code.constant("i1", 0)]
+    code = source.base.code
+    arguments = [destination.base, source.base, code.integer(source.bytes), code.constant("i1", 0)]
     code.call("llvm.memcpy.p0.p0.i64", arguments)
+
+
+def clear_buffer(buffer: Buffer) -> None:
+    code = buffer.base.code
+    arguments = [buffer.base, code.constant("i8", 0), code.integer(buffer.bytes), code.constant("i1", 0)]
+    code.call("llvm.memset.p0.i64", arguments)

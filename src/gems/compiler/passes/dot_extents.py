@@ -2,17 +2,18 @@
 
 Rows and columns need no computing if all that comes of them is masked off when it is stored. The end
 of the inner dimension needs none if both operands were loaded with zeros there. What the `dot` skips of
-its right operand need not be transposed either.
+its operands need not be packed either.
 """
 
 from collections import Counter
 
 from ..analysis.demand import demanded_extents
 from ..analysis.extents import Extent, Extents, nonzero_extents
-from ..ir import I64, Op, Region, Value, make, producer
+from ..ir import I64, Op, Region, Value, make
 from .dot_operands import turns_rows_into_columns
 
-_Bounds = dict[Op, list[tuple[Extent | None, int]]]  # The extent and the size of each dimension.
+_Bound = tuple[Extent | None, int]  # The extent and the size of a dimension.
+_Bounds = dict[Op, list[_Bound]]
 
 
 def bound_dots(body: Region) -> None:
@@ -23,10 +24,22 @@ def bound_dots(body: Region) -> None:
     for dot in dots:
         extents = _extents_of(dot, demanded.get(dot.result, {}))
         bounds[dot] = list(zip(extents, (*dot.result.shape[-2:], dot.operands[0].shape[-1]), strict=True))
-        transpose = producer(dot.operands[1], "transpose")
-        if transpose and uses[transpose.result] == 1 and turns_rows_into_columns(transpose):
-            bounds[transpose] = bounds[dot][1:]
+        bounds |= _packing_bounds(dot, bounds[dot], uses)
     _visit(body, bounds, set())
+
+
+def _packing_bounds(dot: Op, of_dot: list[_Bound], uses: Counter[Value]) -> _Bounds:
+    """For the ops that lay out operands for this `dot` alone."""
+    (_, row_count), columns, depth = of_dot
+    left, right = (value.op if uses[value] == 1 else None for value in dot.operands[:2])
+    bounds = {}
+    if left and left.name == "transpose" and turns_rows_into_columns(left):
+        bounds[left] = [depth, (None, row_count)]
+    if right and right.name == "transpose" and turns_rows_into_columns(right):
+        bounds[right] = [columns, depth]
+    if right and right.name == "interleave":
+        bounds[right] = [depth]
+    return bounds
 
 
 def _visit(region: Region, bounds: _Bounds, outer: set[Value]) -> None:
