@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 
 import gems
+from gems.backends import tiles
+from gems.dispatch.entry import forget_plans
 from tests.support import DEVICE, check, check_raises, make
 
 SERVED = ["convolution.default", "convolution_backward.default"]
@@ -80,6 +82,21 @@ def kernels_of(function, *arguments, **options):
     with gems.use_gems(force=True), torch.profiler.profile() as profile:
         function(*arguments, **options)
     return {event.name for event in profile.events()}
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="only CPUs take stencils")
+def test_the_planar_stencil_of_avx512_on_any_cpu(monkeypatch):
+    def with_planar_stencils(backend, table, facts, row):
+        return {"COLUMNS": 8, "ROWS": 2, "pixels": 256} if table == "planar_stencil" else row
+
+    arguments, options = (make(2, 5, 30, 21), make(5, 1, 3, 2), make(5)), {"padding": 1, "stride": (1, 2)}
+    monkeypatch.setattr(tiles, "adjusters", [with_planar_stencils])
+    forget_plans()
+    try:
+        check(F.conv2d, *arguments, groups=5, **options, served=SERVED, grad=True)
+        assert "_planar_stencil" in kernels_of(F.conv2d, *arguments, groups=5, **options)
+    finally:
+        forget_plans()
 
 
 @pytest.mark.parametrize(

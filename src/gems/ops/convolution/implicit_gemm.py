@@ -36,7 +36,7 @@ def _implicit_gemm(
     out_ptr, out_stride, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr,
     a_ptr, a_stride, a_rows, a_columns, A_COLUMN_MAJOR: tl.constexpr,
     b_ptr, b_stride, b_rows, b_columns, B_COLUMN_MAJOR: tl.constexpr,
-    bias_ptr, m, n, k, split_k, split_stride, counts, tile_m, tile_n,
+    bias_ptr, BIAS_AXIS: tl.constexpr, m, n, k, split_k, split_stride, counts, tile_m, tile_n,
     ACC_DTYPE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
@@ -61,7 +61,10 @@ def _implicit_gemm(
         b = load_tile(b_ptr, b_depths, in_depth, b_offsets, in_columns, B_COLUMN_MAJOR)
         acc = tl.dot(a, b, acc, input_precision=PRECISION, out_dtype=ACC_DTYPE)
     if bias_ptr is not None:
-        acc += widen(tl.load(bias_ptr + matrix * n + columns, in_columns))[None, :]
+        if BIAS_AXIS == 0:
+            acc += widen(tl.load(bias_ptr + matrix * m + rows, in_rows))[:, None]
+        else:
+            acc += widen(tl.load(bias_ptr + matrix * n + columns, in_columns))[None, :]
     out_ptr += split * split_stride + matrix * out_stride
     row_offsets = offsets(rows, m, *out_rows, OUT_COLUMN_MAJOR)
     column_offsets = offsets(columns, n, *out_columns, not OUT_COLUMN_MAJOR)
@@ -98,9 +101,10 @@ def implicit_gemm(
     precision: str,
     bias: Array | None = None,
     *,
+    bias_axis: int = 1,
     may_split: bool = False,
 ) -> None:
-    """`out = a @ b + bias`; the bias is contiguous, with a row for each matrix.
+    """`out = a @ b + bias`; the bias is contiguous, with a vector along `bias_axis` for each matrix.
 
     If `may_split`, `out` is dense, there is no bias, and a long inner dimension is split among programs.
     """
@@ -142,8 +146,9 @@ def implicit_gemm(
         )  # fmt: skip
     else:
         launch(
-            _implicit_gemm, grid, *target.arguments, *a.arguments, *b.arguments, bias, m, n, *depth, tile_m,
-            tile_n, acc_dtype, precision, tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K, **tiles.launch_options,
+            _implicit_gemm, grid, *target.arguments, *a.arguments, *b.arguments, bias, bias_axis, m, n,
+            *depth, tile_m, tile_n, acc_dtype, precision, tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K,
+            **tiles.launch_options,
         )  # fmt: skip
     if splits > 1:
         reduce(Reduction(plus, [0], [acc_dtype]), out.array, [partial], [0])

@@ -25,6 +25,8 @@ class MatrixAxis(NamedTuple):
 def axis_of(shape: Shape, strides: Shape) -> MatrixAxis:
     """Nothing reads the first size, so it is left out of what a kernel is compiled for."""
     sizes, (steps,) = coalesce(shape, [strides])
+    if steps and steps[-1] == 2:  # Compiled in, it takes a shuffle in place of a gather.
+        steps = (*steps[:-1], tl.constexpr(2))
     has_short_runs = len(sizes) > 1 and sizes[-1] < 3 * _SHORTEST_RUN and sizes[-1] % _SHORTEST_RUN != 0
     return MatrixAxis((0, *sizes[1:]), Strides(steps or (0,)), bool(has_short_runs))
 
@@ -56,7 +58,7 @@ class Matrices:
         if column_strides[-1] == 1 or strides[-1] == 0:
             return False
         is_long = len(sizes) == 1 or sizes[-1] >= _SHORTEST_RUN
-        return abs(strides[-1]) * (1 if is_long else _SHORTEST_RUN) < abs(column_strides[-1])
+        return abs(int(strides[-1])) * (1 if is_long else _SHORTEST_RUN) < abs(int(column_strides[-1]))
 
     @property
     def arguments(self) -> tuple[Array, int, MatrixAxis, MatrixAxis, bool]:

@@ -18,6 +18,7 @@ from .col2im import convolve_by_col2im, prefers_col2im
 from .implicit_gemm import implicit_gemm
 from .matrices import Matrices
 from .packing import Padding, packed, rearrange
+from .planar_gemm import convolve_by_planar_gemm, weight_gradient_by_planar_gemm
 from .planar_stencil import PlanarTiles, convolve_planes, planar_tiles, weight_gradient_of_planes
 from .stencil import convolve_by_stencil, weight_gradient_by_stencil
 from .winograd import convolve_by_winograd, prefers_winograd, weight_gradient_by_winograd
@@ -66,6 +67,8 @@ def _convolve_by_patches(
         convolve_by_stencil(out, x, weight, bias, phases)
     elif prefers_winograd(weight, phases[0], x.shape[1]):
         convolve_by_winograd(out, x, weight, bias, phases[0])
+    elif not transposed and _prefers_planar_gemm(out, x, weight):
+        convolve_by_planar_gemm(out, x, weight, bias, phases[0], precision)
     else:
         _convolve_by_gemm(out, x, weight, bias, phases, precision)
 
@@ -95,6 +98,8 @@ def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window]
         weight_gradient_by_stencil(out, x, grad, axes)
     elif prefers_winograd(out, axes, x.shape[1]):
         weight_gradient_by_winograd(out, x, grad, axes)
+    elif _prefers_planar_gemm(grad, x, out):
+        weight_gradient_by_planar_gemm(out, x, grad, axes, precision)
     else:
         _weight_gradient_by_gemm(out, x, grad, windows, precision)
 
@@ -137,6 +142,11 @@ def _takes_stencils(weight: Array) -> bool:
 
 def _planar_tiles(out: Array, x: Array, weight: Array) -> PlanarTiles | None:
     return planar_tiles(out, x, weight) if _takes_stencils(weight) else None
+
+
+def _prefers_planar_gemm(out: Array, x: Array, weight: Array) -> bool:
+    row = tiles("convolution_vectors", channels=x.shape[-1], width=out.shape[-2])
+    return row["along"] == "pixels"
 
 
 def _has_aligned_planes(x: Array) -> bool:
