@@ -86,6 +86,11 @@ def test_adaptive_windows_of_uneven_lengths(size):
     check(F.adaptive_avg_pool3d, x, size, served=both_ways("_adaptive_avg_pool3d"), grad=True)
 
 
+def test_a_small_window_with_channels_last_is_averaged_in_one_pass():
+    x = make(2, 20, 15, 12).to(memory_format=torch.channels_last)
+    check(F.avg_pool2d, x, 3, 2, ceil_mode=True, served=both_ways("avg_pool2d"), grad=True)
+
+
 @layouts
 @pytest.mark.parametrize("options", [{}, {"count_include_pad": False}, {"divisor_override": -5}], ids=str)
 def test_average_pool_at_the_edges(layout, options):

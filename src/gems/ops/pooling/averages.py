@@ -1,4 +1,4 @@
-"""Average pools. Windows are boxes, so they are averaged one axis at a time."""
+"""Average pools. Windows are boxes, so they can be averaged one axis at a time."""
 
 from typing import Any
 
@@ -13,6 +13,11 @@ from ...templates.determinism import decline_if_deterministic_on_gpu
 from ..resampling.separable import resample
 from ..resampling.taps import Taps, index_ranges
 from .windows import PoolAxis, adaptive, empty_in, pooled_shape, result_format, sliding
+
+# With channels last, one pass is quicker than two if a window is small and its channels fill vectors.
+_MOST_JOINT_TAPS = 9
+_FEWEST_JOINT_CHANNELS = 16
+_MOST_JOINT_PIXELS = 1 << 16  # The plan keeps a table with a row for each.
 
 
 def _taps(axis: PoolAxis, counts_padding: bool = False, divisor: int | None = None) -> Taps:
@@ -38,15 +43,25 @@ def _sliding_taps(
     return [_taps(axis, counts_padding, own) for axis, own in zip(axes, divisors, strict=True)]
 
 
+def _apply(out: Array, x: Array, axes: list[Taps]) -> Array:
+    if len(axes) == 2 and not out.is_contiguous and out.shape[1] >= _FEWEST_JOINT_CHANNELS:
+        (down, across), flat = axes, x.try_view((*x.shape[:2], x.shape[2] * x.shape[3]))
+        taps, pixels = down.indices.shape[1] * across.indices.shape[1], down.outputs * across.outputs
+        if flat and taps <= _MOST_JOINT_TAPS and pixels <= _MOST_JOINT_PIXELS:
+            resample(out.view(*out.shape[:2], pixels), flat, [down.outer(across)])
+            return out
+    return resample(out, x, axes)
+
+
 def _average(x: Array, axes: list[Taps]) -> Array:
     layout = result_format(x, len(axes), keeps_format=len(axes) == 2)
-    return resample(empty_in(layout, pooled_shape(x, axes), x.dtype), x, axes)
+    return _apply(empty_in(layout, pooled_shape(x, axes), x.dtype), x, axes)
 
 
 def _gradient(grad: Array, x: Array, axes: list[Taps]) -> Array:
     require((grad.shape, grad.dtype) == (pooled_shape(x, axes), x.dtype))
     layout = result_format(x, len(axes), keeps_format=len(axes) == 2)
-    return resample(empty_in(layout, x.shape, x.dtype), grad, [axis.transposed() for axis in axes])
+    return _apply(empty_in(layout, x.shape, x.dtype), grad, [axis.transposed() for axis in axes])
 
 
 def _declare(rank: int) -> None:

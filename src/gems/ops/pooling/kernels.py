@@ -48,13 +48,21 @@ def _locate(
 
 
 @triton.jit
-def _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST: tl.constexpr):
-    """A tap beyond the image reads the last one within it again, which changes nothing and needs no mask."""
+def _locate_tap(step, pixel_stride, window):
+    """How many pixels a tap lies from its window's corner, and its offset in the plane.
+
+    A tap beyond the image reads the last one within it again, which changes nothing and needs no mask.
+    """
     corner, reaches, input_sizes, axes, loop_sizes = window
     tap, shift = unravel(step, loop_sizes), tl.zeros_like(corner)
     for dim in tl.static_range(len(axes)):
         shift = shift * input_sizes[dim] + tl.minimum(tap[dim] * PoolAxis(*axes[dim]).dilation, reaches[dim])
-    value = widen(tl.load(x_ptrs + (corner + shift) * pixel_stride, readable, LOWEST))
+    return shift, (corner + shift) * pixel_stride
+
+
+@triton.jit
+def _take_tap(best, argmax, shift, offset, x_ptrs, readable, LOWEST: tl.constexpr):
+    value = widen(tl.load(x_ptrs + offset, readable, LOWEST))
     wins = (value > best) | (value != value)
     return tl.where(wins, value, best), tl.where(wins, shift, argmax)
 
@@ -85,11 +93,15 @@ def max_pool(
     x_ptrs, readable = x_ptr + planes, active & has_taps
     window = corner, reaches, input_sizes, axes, loop_sizes
     if UNROLLED:
+        taps: tl.tuple = ()  # Located first, so that the CPU back end takes them all in one loop.
         for step in tl.static_range(UNROLLED):
-            best, argmax = _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST)
+            taps += (_locate_tap(step, pixel_stride, window),)
+        for step in tl.static_range(UNROLLED):
+            best, argmax = _take_tap(best, argmax, *taps[step], x_ptrs, readable, LOWEST)
     else:
         for step in range(loop_length):
-            best, argmax = _take_tap(best, argmax, step, x_ptrs, pixel_stride, readable, window, LOWEST)
+            tap = _locate_tap(step, pixel_stride, window)
+            best, argmax = _take_tap(best, argmax, *tap, x_ptrs, readable, LOWEST)
     store(out_ptr + offsets, best, active)
     store(indices_ptr + offsets, corner + argmax, active)
 

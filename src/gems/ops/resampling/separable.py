@@ -19,7 +19,7 @@ from ...templates.copying import bits, copy, dense_in_order
 from ...templates.tile_config import RowTiles
 from .taps import Taps
 
-_MOST_UNROLLED = 6
+_MOST_UNROLLED = 9
 _SHORTEST_ROW = 16
 
 

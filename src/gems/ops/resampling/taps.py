@@ -39,6 +39,14 @@ class Taps:
         weights[rows, slots] = np.bincount(merged, None if self.weights is None else self.weights[exists])
         return Taps(self.outputs, indices, weights)
 
+    def outer(self, inner: Taps) -> Taps:
+        """For this axis merged with the one inside it. Both must have weights."""
+        assert self.weights is not None and inner.weights is not None
+        rows, columns = self.indices[:, None, :, None], inner.indices[None, :, None, :]
+        indices = np.where((rows < 0) | (columns < 0), -1, rows * inner.inputs + columns)
+        weights = np.kron(self.weights, inner.weights)
+        return Taps(self.inputs * inner.inputs, indices.reshape(weights.shape), weights)
+
     def interleaved(self, count: int) -> Taps:
         """For an axis that is merged with the `count` elements inside it."""
         indices = self.indices[:, None, :]
