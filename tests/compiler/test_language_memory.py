@@ -194,6 +194,21 @@ def test_spin_lock_guards_plain_accesses(two_threads):
     assert_equal(totals, torch.full((1024,), 2000.0))
 
 
+def test_pointers_to_constant_memory():
+    @triton.jit
+    def kernel(first: tl.const, second: tl.const, out, n):
+        source = (first if n > 2 else second) + tl.arange(0, 16)
+        total = tl.zeros([16], tl.float32)
+        for _ in range(n):
+            total += tl.load(source)
+            source += 16
+        tl.store(out + tl.arange(0, 16), total + tl.load(second))
+
+    first, second, out = small_integers(3, 16), small_integers(1), torch.zeros(16)
+    kernel[(1,)](first, second, out, 3)
+    assert_equal(out, first.sum(0) + second)
+
+
 needs_poll = pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="this Triton has no atomic_poll")
 
 

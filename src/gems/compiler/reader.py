@@ -13,7 +13,8 @@ from .ir import Element, Op, Region, Shape, Value
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _OP = re.compile(r'(?:(?P<results>%[^=]*) = )?"(?P<name>[\w.]+)"\((?P<operands>[^)]*)\)(?P<rest>.*)')
-_SIGNATURE = re.compile(r"(?P<attributes>.*) : \([^\"]*?\) -> (?P<types>[^\"]*?)(?: loc\((?P<loc>.*)\))?")
+_TYPES = r'(?:[^"]|(?<=, )"\w+"(?=>))*?'  # Their only strings are address spaces: `!tt.ptr<f32, "constant">`.
+_SIGNATURE = re.compile(rf"(?P<attributes>.*) : \({_TYPES}\) -> (?P<types>{_TYPES})(?: loc\((?P<loc>.*)\))?")
 _LABEL = re.compile(r"(\^\w+)(?:\((.*)\))?:(?:\s*//.*)?")
 _TOKEN = re.compile(rf"{_STRING}|->|[^\s]|\s+")
 _ELEMENT = re.compile(r"[su]?i(\d+)|b?f(\d+)\w*")
