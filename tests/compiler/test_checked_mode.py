@@ -87,7 +87,14 @@ def test_view_may_reach_all_of_its_storage():
 @pytest.mark.parametrize(
     ("lines", "fault"),
     [
-        (["tl.store(x + pid * 63 + lanes, 1)"], "store at offset 63 of `x`.* the store of program .0, 0, 0"),
+        (["tl.store(x + pid * 63 + lanes, pid)"], "store at offset 63 of `x`.* the store of program .0, 0"),
+        (["tl.store(x + lanes, (lanes == 41) * pid)"], "store at offset 41 of `x`, in program .1, 0, 0"),
+        (
+            ["tl.store(x + lanes * 2, (lanes == 41) * (pid // 2))"],
+            "82 of .* repeated store of program .1",
+        ),
+        (["tl.store(x, 1)", "tl.store(x, 2, pid == 2)"], "in program .2.* the store of an earlier program"),
+        (["tl.store(x, 0)", "tl.atomic_add(x, pid)"], "atomic .* the store of an earlier program"),
         (["tl.store(x, tl.load(x) + 1)"], "load at offset 0 of `x`, in program .1, 0, 0.* the store of"),
         (
             ["tl.store(x + pid * 64 + lanes, tl.load(x + pid * 64 + lanes + 1))"],
@@ -101,7 +108,7 @@ def test_view_may_reach_all_of_its_storage():
             ["tl.store(x, 0, pid == 0)", "tl.atomic_add(x, 1)"],
             "atomic at offset 0 .* the store of program .0",
         ),
-        (["tl.atomic_add(y, 1)", "tl.store(x + lanes * 2 + pid, 1)"], "offset 2 of `x`, in program .2"),
+        (["tl.atomic_add(y, 1)", "tl.store(x + lanes * 2 + pid, pid)"], "offset 2 of `x`, in program .2"),
     ],
 )
 def test_race(lines, fault):
@@ -130,8 +137,10 @@ def test_race_through_two_views_of_one_storage():
             ],
             3,
         ),
+        (["tl.store(x + lanes, lanes)", "tl.store(x + 64 + pid, tl.load(x + 5))"], 2016 + 15),
+        (["tl.store(x + lanes * 3, lanes, lanes >= 60 - pid)", "tl.store(x + 1, 7)"], 363 + 7),
     ],
-    ids=["atomics", "own elements", "bytes of one word", "lock"],
+    ids=["atomics", "own elements", "bytes of one word", "lock", "equal runs", "equal elements"],
 )
 def test_no_race(lines, total):
     kernel = kernel_of(*lines)
@@ -140,8 +149,30 @@ def test_no_race(lines, total):
         assert x.sum() == total
 
 
+def test_equal_stores_are_a_race_on_request(monkeypatch):
+    for names in ("all", "equal-stores"):
+        monkeypatch.setenv("GEMS_CHECK", names)
+        with pytest.raises(KernelRaceError, match=r"the store of program .0"):
+            kernel_of("tl.store(x + lanes, 1)")[(2,)](torch.zeros(64), None, 0)
+
+
+def test_bounds_alone(monkeypatch):
+    monkeypatch.setenv("GEMS_CHECK", "bounds")
+    kernel, x = kernel_of("tl.store(x + n, tl.load(x + n) + 1)"), torch.zeros(4)
+    kernel[(3,)](x, x, 3)
+    assert x[3] == 3
+    with pytest.raises(KernelBoundsError):
+        kernel[(3,)](x, x, 4)
+
+
+def test_an_unknown_check_is_an_error(monkeypatch):
+    monkeypatch.setenv("GEMS_CHECK", "bounds,rices")
+    with pytest.raises(ValueError, match="GEMS_CHECK names 'rices'"):
+        kernel_of("tl.store(x, 1)")[(1,)](torch.zeros(1), None, 0)
+
+
 def test_stamps_start_again_when_they_run_out():
-    kernel, x = kernel_of("tl.store(x + pid * n + lanes, 1)"), torch.zeros(256)
+    kernel, x = kernel_of("tl.store(x + pid * n + lanes, pid)"), torch.zeros(256)
     kernel[(3,)](x, x, 64)
     launch._shadows.stamp = (1 << 31) - 16
     for _ in range(2):

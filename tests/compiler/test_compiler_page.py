@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import triton
 
 from gems.runtime import llvm
 from gems.runtime.errors import CompileError
@@ -55,16 +54,5 @@ def test_dump(monkeypatch, tmp_path):
 def test_a_refused_kernel_leaves_its_ttir(monkeypatch, tmp_path):
     monkeypatch.setenv("GEMS_DUMP_IR", str(tmp_path))
     with pytest.raises(CompileError):
-        check({"tl.map_elementwise(swap, x, pack=2)[0]": normal(32)}, x=normal(32), swap=swap)
+        check({"tl.inline_asm_elementwise('trap;', '=r,r', [x], x.dtype, True, 1)": normal(4)}, x=normal(4))
     assert [path.name for path in tmp_path.glob("*/*")] == ["00-ttir.mlir"]
-
-
-@triton.jit
-def swap(a, b):
-    return b, a
-
-
-def test_a_refusal_names_the_op_and_its_line():
-    x = normal(32, 32, dtype=torch.bfloat16)
-    with pytest.raises(CompileError, match=":4: `map_elementwise` has no CPU lowering"):
-        check({"tl.map_elementwise(swap, x, pack=2)[0]": x}, x=x, swap=swap)

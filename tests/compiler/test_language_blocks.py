@@ -251,3 +251,19 @@ def test_a_mapped_function_shares_a_scalar_with_its_kernel():
     out = torch.zeros(2, 4, dtype=torch.int32)
     kernel[(2,)](out)
     assert out.tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]
+
+
+@triton.jit
+def rotate_and_total(a, b, c, d, w, x, y, z):
+    total = w + x + y + z
+    return b, c, d, a, total, total, total, total
+
+
+def test_map_elementwise_takes_neighbours_as_a_pack():
+    x, i = normal(16, 2), small_integers(16, 2, dtype=torch.int32)
+    mapped = "tl.map_elementwise(rotate_and_total, x, i, pack=4)"
+    cases = {
+        f"{mapped}[0]": x.view(8, 4).roll(-1, 1).view(16, 2),
+        f"{mapped}[1]": i.view(8, 4).sum(1).repeat_interleave(4).view(16, 2).int(),
+    }
+    check(cases, x=x, i=i, rotate_and_total=rotate_and_total)

@@ -183,18 +183,6 @@ def test_device_assert_stops_the_program_before_its_store():
     assert not out[1:].any()
 
 
-def test_inline_assembly_is_refused():
-    @triton.jit
-    def kernel(x):
-        block = tl.load(x + tl.arange(0, 4))
-        block = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [block], tl.float32, True, 1)
-        tl.store(x + tl.arange(0, 4), block)
-
-    with pytest.raises(CompileError, match="GPU inline assembly") as error:
-        kernel[(1,)](torch.zeros(4))
-    assert line_of(kernel, "inline_asm") in str(error.value)
-
-
 @triton.jit
 def combine_in_a_loop(a, b):
     while b > 0:

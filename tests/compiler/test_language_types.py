@@ -122,6 +122,54 @@ def test_narrow_floats_convert_exactly(dtype):
     check({"x.to(tl.float32)": x.float(), "y.to(x.dtype)": y.to(dtype)}, x=x, y=y)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_rounding_to_fp8_saturates(dtype):
+    x = torch.tensor([math.inf, -math.inf, 65000, math.nan], dtype=dtype)
+    names = {"float8e5": torch.float8_e5m2, "float8e4nv": torch.float8_e4m3fn}
+    cases = {
+        f"x.to(tl.{k})": x.float().clamp(torch.finfo(v).min, torch.finfo(v).max).to(v)
+        for k, v in names.items()
+    }
+    e5m2 = x.to(torch.float8_e5m2)  # Only rounding saturates: an infinity that is there stays.
+    cases |= {"tl.abs(e5m2)": e5m2.float().abs().to(e5m2.dtype), "e5m2.to(x.dtype)": e5m2.to(dtype)}
+    check(cases, x=x, e5m2=e5m2)
+
+
+def test_fp8e4b15():
+    codes = torch.arange(256).to(torch.uint8)
+    exponents, mantissas = codes >> 3 & 15, (codes & 7) / 8
+    sizes = torch.where(exponents > 0, 1 + mantissas, 2 * mantissas) * 2.0 ** (exponents.int() - 15)
+    values = torch.where(codes < 128, sizes, -sizes)
+    x = torch.tensor([1.0625, 1.0624, -1.1875, 2, -math.inf, math.nan, 2**-18, 0.75])
+    narrow = "codes.to(tl.float8e4b15, bitcast=True)"
+    cases = {f"{narrow}.to({in_triton(dtype)})": values.to(dtype) for dtype in FLOATS}
+    cases["x.to(tl.float8e4b15).to(tl.float32)"] = torch.tensor(
+        [1.125, 1, -1.25, 1.75, -1.75, 1.75, 2**-17, 0.75]
+    )
+    column, row = f"{narrow}.reshape(256, 1)", "tl.full([1, 1], 0.5, tl.float16).to(tl.float8e4b15)"
+    cases[f"tl.dot({column}, {row})"] = values[:, None] / 2
+    check(cases, codes=codes, x=x)
+
+
+def test_fp8e4b15_rounds_as_tritons_own_assembly_does():
+    cuda = pytest.importorskip("triton.language.extra.cuda")
+
+    @triton.jit
+    def kernel(halves, ours, theirs, decoded):
+        offsets = tl.program_id(0) * 256 + tl.arange(0, 256)
+        x = tl.load(halves + offsets)
+        tl.store(ours + offsets, x)
+        narrow = cuda.convert_custom_float8_sm80(x, tl.float8e4b15)
+        tl.store(theirs + offsets, narrow)
+        tl.store(decoded + offsets, cuda.convert_custom_float8_sm80(narrow, tl.float16) == narrow.to(x.dtype))
+
+    halves = torch.arange(1 << 16).short().view(torch.float16)
+    codes, agree = torch.zeros(2, 1 << 16, dtype=torch.uint8), torch.zeros(1 << 16, dtype=torch.bool)
+    kernel[(256,)](halves, *(triton.reinterpret(row, tl.float8e4b15) for row in codes), agree)
+    assert_equal(*codes)
+    assert agree.all() and len(codes.unique()) == 254
+
+
 def test_rounding_toward_zero():
     x = normal(256)
     truncated = (x.view(torch.int32) & ~0xFFFF).view(torch.float32).bfloat16()

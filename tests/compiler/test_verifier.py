@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.language import core
 
-from gems.compiler import passes
+from gems.compiler import checking, passes
 from gems.compiler.ir import I64, Op, Value
 from gems.compiler.passes.structure import structure
 from gems.compiler.pipeline import Lowering
@@ -74,8 +74,8 @@ def test_damage_is_found(ttir, complaint):
 
 def test_the_suite_verifies_after_each_pass(ttir, monkeypatch):
     careless = passes.Pass("careless", lambda body: body.ops.remove(first(body, "exp")))
-    usual = passes._passes(llvm.host_target())
-    monkeypatch.setattr(passes, "_passes", lambda target: [*usual[:2], careless, *usual[2:]])
+    usual = passes._passes(llvm.host_target(), checking.UNCHECKED)
+    monkeypatch.setattr(passes, "_passes", lambda *_: [*usual[:2], careless, *usual[2:]])
     with pytest.raises(CompileError, match=r"after `careless`: .*test_verifier.py:\d+: `store` uses"):
         Lowering(ttir, llvm.host_target())
 

@@ -41,6 +41,7 @@ class OpInfo:
 _ATOMIC_READ = Effect.READS | Effect.SYNCHRONISES
 _ATOMIC_WRITE = Effect.WRITES | Effect.SYNCHRONISES
 _ATOMIC_UPDATE = _ATOMIC_READ | _ATOMIC_WRITE
+_CHECK = "access may_race synchronises"
 
 # Elementwise ops whose operands and result all have one type.
 _UNARY = "negf absf absi precise_sqrt sqrt rsqrt exp exp2 log log2 sin cos erf floor ceil"
@@ -50,6 +51,10 @@ _BINARY = """
 """
 ARITHMETIC = frozenset(f"{_UNARY} {_BINARY} fma clampf".split())
 FLOAT_CASTS = ("extf", "truncf", "fp_to_fp")
+# LLVM's names for the values of the attribute `predicate`.
+INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
+FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()
+TOWARD_ZERO, TO_NEAREST_EVEN = range(2)  # The values of the attribute `rounding`.
 
 _TABLE = {
     _UNARY: OpInfo(Kind.ELEMENTWISE, "x"),
@@ -62,7 +67,10 @@ _TABLE = {
     "extf truncf fp_to_fp sitofp uitofp fptosi fptoui": OpInfo(Kind.ELEMENTWISE, "x"),
     "extsi extui trunci bitcast int_to_ptr ptr_to_int": OpInfo(Kind.ELEMENTWISE, "x"),
     "extern_elementwise": OpInfo(Kind.ELEMENTWISE, "values*", attributes="symbol pure"),
-    "map_elementwise": OpInfo(Kind.ELEMENTWISE, "values*", results=None, regions=1),
+    "map_elementwise": OpInfo(Kind.ELEMENTWISE, "values*", results=None, attributes="pack", regions=1),
+    "elementwise_inline_asm": OpInfo(
+        Kind.ELEMENTWISE, "values*", results=None, attributes="asm_string constraints packed_element"
+    ),
     "constant": OpInfo(Kind.GENERATOR, attributes="value"),
     "poison": OpInfo(Kind.GENERATOR),
     "make_range": OpInfo(Kind.GENERATOR, attributes="start end"),
@@ -108,8 +116,10 @@ _TABLE = {
     "interleave": OpInfo(Kind.BLOCK, "block rows?", attributes="panel group"),
     # One past the last `k < size` for which `start + k < limit` holds, or more than that.
     "extent": OpInfo(Kind.SCALAR, "start limit", attributes="size"),
-    "check": OpInfo(
-        Kind.DEBUG, "pointer mask?", results=0, attributes="access synchronises", effects=Effect.REPORTS
+    "check": OpInfo(Kind.DEBUG, "pointer mask?", results=0, attributes=_CHECK, effects=Effect.REPORTS),
+    # Of a store that is no race if it repeats another program's.
+    "check_store": OpInfo(
+        Kind.DEBUG, "pointer value mask?", results=0, attributes=_CHECK, effects=Effect.REPORTS
     ),
 }
 OPS = {name: info for names, info in _TABLE.items() for name in names.split()}
@@ -131,6 +141,7 @@ ATOMICS = _of_kind(Kind.ATOMIC)
 CONTROL_FLOW = _of_kind(Kind.CONTROL_FLOW)
 TERMINATORS = _of_kind(Kind.TERMINATOR)
 LOOPS = frozenset({"for", "while"})
+CHECKS = frozenset({"check", "check_store"})
 # Evaluated element by element where they are used, unless storage.py keeps them in a buffer.
 LAZY = _of_kind(Kind.ELEMENTWISE, Kind.GENERATOR, Kind.VIEW, Kind.BUFFER_VIEW) | {"load"}
 # On scalars these touch neither memory nor a buffer, and cannot trap, so they may run early.

@@ -22,6 +22,7 @@ from .analysis.work import estimate_work
 from .codegen.context import Context
 from .codegen.program import lower_program
 from .ir import Function, Region
+from .opset import CHECKS
 from .optimisations import ALL, Optimisation
 from .passes.structure import structure
 from .printer import Printer
@@ -85,13 +86,13 @@ class Lowering:
         ttir: str,
         target: Target,
         overlapping: bool = False,
-        checked: bool = False,
+        checks: checking.Check = checking.UNCHECKED,
         enabled: Optimisation = ALL,
     ) -> None:
-        self.target, self.checked = target, checked
+        self.target, self.checks = target, checks
         with compiling():
             module = read(ttir)
-            self._dump = dump.Dump(module.kernel_name, f"{target} {overlapping} {checked} {enabled} {ttir}")
+            self._dump = dump.Dump(module.kernel_name, f"{target} {overlapping} {checks} {enabled} {ttir}")
             self._dump.write("ttir.mlir", lambda: ttir)
             self.function = structure(module)
             self._after_pass("structure", must_verify=True)
@@ -99,12 +100,12 @@ class Lowering:
                 self._lower(self.function.body, overlapping, enabled)
 
     def _lower(self, body: Region, overlapping: bool, enabled: Optimisation) -> None:
-        passes.optimise(body, self.target, enabled, self.checked, self._after_pass)
+        passes.optimise(body, self.target, enabled, self.checks, self._after_pass)
         self.aliasing = Aliasing(body, overlapping)
         self.schedule = Schedule(body, Storage(body, self.aliasing, enabled), enabled, self.target.lanes)
         self._dump.write("schedule.txt", self.describe_schedule)
         self.context = Context(self.schedule, self.target)
-        self.llvm_ir = lower_program(self.context, self.function, ENTRY, self.checked)
+        self.llvm_ir = lower_program(self.context, self.function, ENTRY, bool(self.checks))
         self._dump.write("llvm.ll", lambda: self.llvm_ir)
         self._dump.write("assembly.s", lambda: llvm.assembly(self.llvm_ir, self.target))
 
@@ -123,7 +124,7 @@ class Lowering:
 
     def checked_pointers(self) -> Iterator[CheckedPointer]:
         body, behind = self.function.body, self.aliasing.arguments_behind
-        accessed = [op.operands[0] for op in body.walk() if op.name == "check"]
+        accessed = [op.operands[0] for op in body.walk() if op.name in CHECKS]
         for k, argument in enumerate(body.arguments):
             if element := argument.element.pointee:
                 pointees = [pointer.element.pointee for pointer in accessed if k in behind(pointer)]
@@ -144,7 +145,7 @@ class Lowering:
             work=estimate_work(self.function.body, self.schedule.storage.costs),
             imports=sorted(self.context.code.imports),
             faults=self.context.faults,
-            checked_pointers=list(self.checked_pointers()) if self.checked else None,
+            checked_pointers=list(self.checked_pointers()) if self.checks else None,
             code=llvm.object_code(self.llvm_ir, self.target),
         )
 
@@ -166,12 +167,12 @@ def fingerprint() -> str:
 
 def build(key: str, make_ttir: Callable[[], str], overlapping: bool = False) -> Binary:
     """For this CPU, through the disk cache. `key` must determine what `make_ttir` returns."""
-    checked = checking.is_requested()
+    checks = checking.requested()
 
     @compiling()
     def compile_now() -> bytes:
-        return Lowering(make_ttir(), llvm.host_target(), overlapping, checked).binary().serialise()
+        return Lowering(make_ttir(), llvm.host_target(), overlapping, checks).binary().serialise()
 
     if dump.directory():  # A kernel from the cache would show no stages.
         return Binary.deserialise(compile_now())
-    return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {checked} {key}", compile_now))
+    return Binary.deserialise(disk.fetch(f"{fingerprint()} {overlapping} {checks} {key}", compile_now))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...runtime.errors import KernelBoundsError, KernelCheckError, KernelRaceError
 from ..pipeline import Binary
+from . import UNDEFINED_LANES
 from .routine import ACCESSES, STAMP_STEP, Extent, State
 
 Grid = tuple[int, int, int]
@@ -70,7 +71,10 @@ class CheckedLaunch:
 
     def error(self, access: str, program: int) -> KernelCheckError | None:
         """For a fault in `access`, which is "file:line: kind". None when no check has failed."""
+        where = f"program {program_ids(program, self.grid)} of {self.binary.name}"
         position, address, size, cell = self.state[State.ARGUMENT : len(State)]
+        if UNDEFINED_LANES in access:
+            return KernelCheckError(f"{access} (in {where})")
         if not size:
             return None
         candidates = [position]
@@ -84,11 +88,12 @@ class CheckedLaunch:
 
         if not cell and start <= address < end:
             address = end  # A run of elements that starts inside the storage, and leaves it.
-        where = f"program {program_ids(program, self.grid)} of {self.binary.name}"
         what = f"{access} at offset {offset(address)} of `{pointer['name']}`, in {where},"
         if cell:
             other, kind = divmod(cell - self.state[State.FIRST_STAMP], STAMP_STEP)
             rival = f"the {ACCESSES[kind]} of program {program_ids(other, self.grid)}"
+            if other == program:  # Its own repeated store has taken the cell over.
+                rival = "the store of an earlier program"
             return KernelRaceError(f"{what} races with {rival}")
         holds = f"holds offsets {offset(start)} to {offset(end) - 1}" if end > start else "is empty"
         return KernelBoundsError(f"{what} is outside its storage, which {holds}")

@@ -1,10 +1,13 @@
 """The native routine that checks addresses against a storage's bounds and its shadow.
 
-    i32 gems_check(ptr state, i64 argument, i32 access, ptr addresses, i64 count, i64 bytes)
+    i32 gems_check(ptr state, i64 argument, i32 access, ptr addresses, i64 count, i64 bytes, ptr values)
 
 A shadow has one 32-bit cell for each element: the stamp of the first program that touched it,
 with the kind of that access in its two low bits. Programs run one after another, under rising
 stamps, so a cell between the launch's first stamp and the current one belongs to another program.
+
+A store that comes with its `values` is no race where it repeats another program's. The program may then read
+that element, but not change it.
 """
 
 from enum import IntEnum
@@ -13,11 +16,12 @@ from ..codegen.builder import Builder, Slot
 from ..codegen.registers import Reg
 
 SYMBOL = "gems_check"
-ACCESSES = ("volatile load", "load", "atomic", "store")
+ACCESSES = ("repeated store", "load", "atomic", "store")
+UNTRACKED = -1  # In place of an access: it only has to be within bounds.
 STAMP_STEP = len(ACCESSES)
 MASKED_OFF = -(1 << 63)  # In place of an address.
 
-_VOLATILE, _STORE = ACCESSES.index("volatile load"), ACCESSES.index("store")
+_REPEATED_STORE, _LOAD, _, _STORE = range(len(ACCESSES))
 _CELLS_AT_ONCE = 8
 
 # The 64-bit words of the state, which an `Extent` for each argument follows.
@@ -40,6 +44,7 @@ class _Routine:
         self.state, self.argument = Reg(code, "ptr", 0, "%state"), Reg(code, "i64", 0, "%argument")
         self.access, self.addresses = Reg(code, "i32", 0, "%access"), Reg(code, "ptr", 0, "%addresses")
         self.count, self.bytes = Reg(code, "i64", 0, "%count"), Reg(code, "i64", 0, "%bytes")
+        self.values = Reg(code, "ptr", 0, "%values")
         self.first_stamp = word(self.state, State.FIRST_STAMP).load("i64").resize("i32")
         self.stamp = word(self.state, State.STAMP).load("i64").resize("i32")
         self.may_race = word(self.state, State.IS_SYNCHRONISED).load("i64").equals(0)
@@ -49,9 +54,10 @@ class _Routine:
         with code.counting(0, self.count) as lane:
             address = self.addresses.advanced(lane * 8).load("i64")
             with code.only_if(~address.equals(MASKED_OFF)):
-                self.visit_shadow(self.extent_holding(address), address)
+                self.visit_shadow(self.extent_holding(address), address, lane)
         code.line("ret i32 0")
-        parameters = (self.state, self.argument, self.access, self.addresses, self.count, self.bytes)
+        site = (self.state, self.argument, self.access)
+        parameters = (*site, self.addresses, self.count, self.bytes, self.values)
         return code.module(f"define i32 @{SYMBOL}({', '.join(map(str, parameters))}) nounwind")
 
     def fail(self, address: Reg, cell: Reg) -> None:
@@ -76,12 +82,12 @@ class _Routine:
                 self.fail(address, code.integer(0))
         return extent
 
-    def visit_shadow(self, extent: Reg, address: Reg) -> None:
+    def visit_shadow(self, extent: Reg, address: Reg, lane: Reg) -> None:
         code, shadow = self.code, word(extent, Extent.SHADOW).load("i64")
-        with code.only_if(~shadow.equals(0) & ~self.access.equals(_VOLATILE)):
+        with code.only_if(~shadow.equals(0) & ~self.access.equals(UNTRACKED)):
             start, shift = word(extent, Extent.START).load("i64"), word(extent, Extent.SHIFT).load("i64")
-            cursor = Slot.holding((address - start) >> shift)
-            stop = cursor.get() + (self.bytes >> shift)
+            first = (address - start) >> shift
+            cursor, stop = Slot.holding(first), first + (self.bytes >> shift)
             # A vector that holds a race is left to the scalar loop, which finds the element.
             for lanes in (_CELLS_AT_ONCE, 0):
                 with code.forever() as end:
@@ -94,13 +100,32 @@ class _Routine:
                         code.leave_unless(~races.any(), end)
                     else:
                         with code.only_if(races):
-                            self.fail(start + (index << shift), cells.resize("i64"))
+                            offset = (index - first) << shift
+                            new = self.values.advanced(lane * self.bytes + offset)
+                            self.fail_unless_repeated(cells, address + offset, new, code.integer(1) << shift)
+                        updated = races.select(self.stamp + _REPEATED_STORE, updated)
                     place.store(updated)
                     cursor.set(index + max(lanes, 1))
 
     def judge(self, cells: Reg) -> tuple[Reg, Reg]:
         """Which cells this access races with, and what they hold afterwards."""
         is_store, is_touched = self.access.equals(_STORE), cells >= self.first_stamp
-        was_stored = (cells & (STAMP_STEP - 1)).equals(_STORE)
-        races = is_touched & (cells < self.stamp) & (was_stored | is_store) & self.may_race
+        meets_another = is_touched & (cells < self.stamp) & (_was_stored(cells) | is_store)
+        changes_repeated = cells.equals(self.stamp + _REPEATED_STORE) & ~self.access.equals(_LOAD)
+        races = (meets_another | changes_repeated) & self.may_race
         return races, (is_touched & ~is_store).select(cells, self.stamp + self.access)
+
+    def fail_unless_repeated(self, cell: Reg, address: Reg, new: Reg, size: Reg) -> None:
+        """`new` points to the `size` bytes that a store would write there."""
+        code, old = self.code, address.cast("inttoptr", "ptr")
+        with code.only_if(self.values.cast("ptrtoint", "i64").equals(0) | ~_was_stored(cell)):
+            self.fail(address, cell.resize("i64"))
+        with code.counting(0, size) as k:
+            differs = ~old.advanced(k).load("i8").equals(new.advanced(k).load("i8"))
+            with code.only_if(differs):
+                self.fail(address, cell.resize("i64"))
+
+
+def _was_stored(cells: Reg) -> Reg:
+    kinds = cells & (STAMP_STEP - 1)
+    return kinds.equals(_STORE) | kinds.equals(_REPEATED_STORE)

@@ -1,7 +1,8 @@
 """`check`: hands the addresses of an access to checking/routine.py, a contiguous run as one."""
 
-from ..checking.routine import ACCESSES, MASKED_OFF, STAMP_STEP, SYMBOL, State, word
+from ..checking.routine import ACCESSES, MASKED_OFF, STAMP_STEP, SYMBOL, UNTRACKED, State, word
 from ..ir import Op, lane_axis
+from ..opset import operand_named
 from .context import Context
 from .evaluate import Evaluator
 from .indexing import LANES, Index, each_position, with_coordinate
@@ -50,23 +51,34 @@ class _Check:
             even = vector.even_pointers(self.op, index) if isinstance(vector, UnmaskedEvaluator) else None
             if even and even.step.constant == self.size and vector.mask(self.op, index).constant:
                 vector.spacing_condition(even)  # Limits the loop to where the addresses are even.
-                self.call(vector.first_address(even).cast("ptrtoint", "i64"), self.size * vector.lanes)
+                first = vector.first_address(even).cast("ptrtoint", "i64")
+                self.call(first, self.size * vector.lanes, self.values(vector, index))
             else:
                 self.each_lane(vector, index)
 
     def each_lane(self, evaluator: Evaluator, index: Index) -> None:
         mask = evaluator.mask(self.op, index)
-        self.call(
-            mask.select(evaluator.at(self.pointers, index).cast("ptrtoint", "i64"), MASKED_OFF), self.size
-        )
+        addresses = mask.select(evaluator.at(self.pointers, index).cast("ptrtoint", "i64"), MASKED_OFF)
+        if operand_named(self.op, "value"):  # Lanes that share an address may differ in their values.
+            addresses = addresses.splat(evaluator.lanes)
+        self.call(addresses, self.size, self.values(evaluator, index))
 
-    def call(self, addresses: Reg, size: int) -> None:
+    def values(self, evaluator: Evaluator, index: Index) -> Reg:
+        """The address of what is about to be stored, or null."""
+        if value := operand_named(self.op, "value"):
+            return self.spilled(evaluator.at(value, index).splat(evaluator.lanes))
+        return self.code.zero("ptr")
+
+    def spilled(self, value: Reg) -> Reg:
+        place = self.code.stack(value.type)
+        place.store(value)
+        return place
+
+    def call(self, addresses: Reg, size: int, values: Reg) -> None:
         code, access = self.code, self.op.attributes["access"]
-        spilled = code.stack(addresses.type)
-        spilled.store(addresses)
-        site = [self.state, code.integer(self.argument), code.constant("i32", ACCESSES.index(access))]
-        status = code.call(
-            SYMBOL, [*site, spilled, code.integer(addresses.lanes or 1), code.integer(size)], "i32"
-        )
+        kind = ACCESSES.index(access) if self.op.attributes["may_race"] else UNTRACKED
+        site = [self.state, code.integer(self.argument), code.constant("i32", kind)]
+        places = [self.spilled(addresses), code.integer(addresses.lanes or 1), code.integer(size)]
+        status = code.call(SYMBOL, [*site, *places, values], "i32")
         with code.only_if(~status.equals(0)):
             self.context.fail(self.op, access)

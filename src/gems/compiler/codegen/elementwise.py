@@ -6,13 +6,12 @@ from functools import partial
 
 from ...runtime.target import Target
 from ..ir import Op, Region, Value
+from ..opset import FLOAT_PREDICATES, INTEGER_PREDICATES, TOWARD_ZERO
 from . import floats
 from .builder import Builder
 from .functions import call_function
 from .registers import Reg
 
-INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
-_FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()
 _FUNCTIONS = {
     **{name: name for name in "exp exp2 log log2 sin cos erf sqrt floor ceil fma".split()},
     "precise_sqrt": "sqrt",
@@ -20,7 +19,6 @@ _FUNCTIONS = {
     "remf": "fmod",
 }
 _PROPAGATE_NAN = 0xFFFF
-_TOWARD_ZERO = 0
 
 
 def _divide(instruction: str, x: Reg, y: Reg) -> Reg:
@@ -109,9 +107,10 @@ class Elementwise:
             op, wide, "float" if element.is_narrow_float else floats.register_type(element)
         )
         if element.is_float:
-            result = floats.narrow(
-                result, element, self.target, op.attributes.get("rounding") == _TOWARD_ZERO
-            )
+            toward_zero = op.attributes.get("rounding") == TOWARD_ZERO
+            result = floats.narrow(result, element, self.target, toward_zero)
+            if op.name == "fp_to_fp" and not toward_zero:
+                result = floats.saturate(result, element)
         return [result]
 
     def region(self, region: Region, arguments: list[Reg], outer: dict[Value, Reg]) -> list[Reg]:
@@ -138,7 +137,7 @@ class Elementwise:
         if name in ("fptosi", "fptoui"):
             return x.cast(name, result).freeze()
         if name in ("cmpi", "cmpf"):
-            predicates = INTEGER_PREDICATES if name == "cmpi" else _FLOAT_PREDICATES
+            predicates = INTEGER_PREDICATES if name == "cmpi" else FLOAT_PREDICATES
             return x.compare(predicates[op.attributes["predicate"]], operands[1])
         if name == "clampf":
             suffix = "imum" if op.attributes["propagateNan"] == _PROPAGATE_NAN else "num"

@@ -83,6 +83,13 @@ def narrow(x: Reg, element: Element, target: Target, toward_zero: bool = False) 
     return _encode(x, element, toward_zero)
 
 
+def saturate(bits: Reg, element: Element) -> Reg:
+    """Triton's rounding to fp8 gives the largest number even for an infinity, which e5m2 could hold."""
+    if element.bits != 8 or not (form := _format(element)).has_infinity:
+        return bits
+    return (bits & 0x7F).equals(form.largest + 1).select(bits - 1, bits)
+
+
 def _to_bf16(x: Reg, toward_zero: bool = False) -> Reg:
     bits = x.bitcast("i32")
     rounded = bits if toward_zero else _add_half_ulp(bits, 16)

@@ -7,8 +7,7 @@ from functools import reduce
 
 from ..analysis.steps import DIVISIONS, RESIZES, has_long_period, keeps_pointee_size
 from ..ir import Op, Value
-from ..opset import ELEMENTWISE, VIEWS
-from .elementwise import INTEGER_PREDICATES
+from ..opset import ELEMENTWISE, INTEGER_PREDICATES, VIEWS
 from .evaluate import Evaluator
 from .indexing import LANES, Index, operand_index
 from .registers import Reg

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ..ir import Function, Op, Region, Value
-from ..opset import ATOMICS, LAZY, SPECULATABLE
+from ..opset import ATOMICS, CHECKS, LAZY, SPECULATABLE
 from ..schedule import Nest
 from . import floats
 from .amx import tiles_configured
@@ -104,7 +104,7 @@ class _Program:
             _STATEMENTS[op.name](context, op)
         elif op.name == "print":
             lower_print(context, op, self.program_ids)
-        elif op.name == "check":
+        elif op.name in CHECKS:
             lower_check(context, op, self.check_state)
         elif op.name == "store":
             Evaluator(context).store(op, ())

@@ -5,11 +5,9 @@ the inner dimension shares a scale. That is e8m0, a bare exponent, or else an fp
 """
 
 import math
-from typing import Any
 
-from ..ir import BF16, F16, F32, I1, I16, I32, Element, Op, Region, Shape, Value, make
-
-_EQUAL = 0
+from ..ir import BF16, F16, F32, I16, I32, Op, Region, Value
+from ..op_builder import OpBuilder
 
 
 def expand_scaled_dots(region: Region) -> None:
@@ -23,15 +21,15 @@ def expand_scaled_dots(region: Region) -> None:
     region.ops = ops
 
 
-class _Expander:
+class _Expander(OpBuilder):
     """Appends to `ops`, and turns `dot` itself into the plain one."""
 
     def __init__(self, dot: Op, ops: list[Op]) -> None:
-        self.dot, self.ops = dot, ops
+        super().__init__(dot, ops)
         self.last = len(dot.result.shape) - 1
 
     def expand(self) -> None:
-        dot, attributes, last = self.dot, self.dot.attributes, self.last
+        dot, attributes, last = self.at, self.at.attributes, self.last
         operands = iter(dot.operands)
         left, right, accumulator, left_scale, right_scale = (
             next(operands) if is_present else None for is_present in attributes["operandSegmentSizes"]
@@ -65,19 +63,16 @@ class _Expander:
     def scaled(self, block: Value, scales: Value, axis: int) -> Value:
         before, runs, after = scales.shape[:axis], scales.shape[axis], scales.shape[axis + 1 :]
         if (before, after) != (block.shape[:axis], block.shape[axis + 1 :]):
-            raise self.dot.unsupported("needs scales with the same batch as their operand")
+            raise self.at.unsupported("needs scales with the same batch as their operand")
         factors = self.cast("extf", scales, F32) if scales.element.is_float else self.powers_of_two(scales)
-        factors = self.emit("expand_dims", [factors], F32, (*before, runs, 1, *after), axis=axis + 1)
-        factors = self.emit("broadcast", [factors], F32, (*before, runs, block.shape[axis] // runs, *after))
+        factors = self.repeat(factors, axis + 1, block.shape[axis] // runs)
         return self.apply("mulf", block, self.merged(factors, axis))
 
     def powers_of_two(self, exponents: Value) -> Value:
         """e8m0 is fp32's exponent field, except that 0 stands for 2^-127, and 255 for NaN."""
         exponents = self.cast("extui", exponents, I32)
         bits = self.apply("maxui", self.apply("shli", exponents, 23), 1 << 22)
-        powers = self.cast("bitcast", bits, F32)
-        is_nan = self.emit("cmpi", [exponents, self.like(exponents, 255)], I1, bits.shape, predicate=_EQUAL)
-        return self.emit("select", [is_nan, self.like(powers, math.nan), powers], F32, bits.shape)
+        return self.select(self.compare("eq", exponents, 255), math.nan, self.cast("bitcast", bits, F32))
 
     def merged(self, block: Value, axis: int) -> Value:
         """With `axis` and the next one as one."""
@@ -88,21 +83,6 @@ class _Expander:
         *batch, rows, columns = range(len(block.shape))
         order = (*batch, columns, rows)
         return self.emit("trans", [block], block.element, tuple(block.shape[k] for k in order), order=order)
-
-    def apply(self, name: str, x: Value, y: Value | float) -> Value:
-        return self.emit(name, [x, y if isinstance(y, Value) else self.like(x, y)], x.element, x.shape)
-
-    def cast(self, name: str, x: Value, element: Element) -> Value:
-        return self.emit(name, [x], element, x.shape)
-
-    def like(self, block: Value, value: float) -> Value:
-        return self.emit("constant", [], block.element, block.shape, value=value)
-
-    def emit(
-        self, name: str, operands: list[Value], element: Element, shape: Shape, **attributes: Any
-    ) -> Value:
-        self.ops.append(make(name, operands, element, shape, self.dot, **attributes))
-        return self.ops[-1].result
 
 
 def _fits_bf16(block: Value, scales: Value | None) -> bool:

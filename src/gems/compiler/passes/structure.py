@@ -10,6 +10,7 @@ from ...runtime.errors import CompileError
 from ..ir import Function, Op, Region, Value
 from ..opset import ELEMENTWISE, IGNORED, OPS
 from ..reader import Body, Module
+from .packed_ops import refuse_if_inexpansible
 
 _RETURNS = {"return", "reduce.return", "scan.return", "map_elementwise.return"}
 _ALLOWED_IN_COMBINERS = ELEMENTWISE | {"constant", "poison", "if", "yield"}
@@ -55,8 +56,8 @@ class _Cloner:
                 if old.name in ("reduce", "scan"):
                     _drop_assertions(regions[0])
                 op = Op(name, operands, dict(old.attributes), regions, old.location)
-                _refuse_if_unsupported(op)
                 clones.update((value, op.add_result(value.element, value.shape)) for value in old.results)
+                _refuse_if_unsupported(op)
                 ops.append(op)
         return ops
 
@@ -74,17 +75,13 @@ class _Cloner:
 
 
 def _refuse_if_unsupported(op: Op) -> None:
-    if op.name == "elementwise_inline_asm":
-        raise op.unsupported(
-            "is GPU inline assembly, which cannot run on a CPU; use tl or libdevice functions"
-        )
     if op.name not in OPS:
         raise op.unsupported()
     # An elementwise op is evaluated wherever its result is needed: perhaps twice, perhaps never.
     if op.name == "extern_elementwise" and not op.attributes["pure"]:
         raise op.unsupported("has no CPU lowering with is_pure=False")
-    if op.name == "map_elementwise" and op.attributes.get("pack", 1) != 1:
-        raise op.unsupported("has no CPU lowering with pack > 1")
+    if op.name in ("elementwise_inline_asm", "map_elementwise"):
+        refuse_if_inexpansible(op)
     if op.name in ("reduce", "scan", "map_elementwise"):
         for inner in op.regions[0].walk():
             if inner.name not in _ALLOWED_IN_COMBINERS:

@@ -21,7 +21,7 @@ class CPUOptions:
     # What Triton's front end asks of every back end.
     backend_name: str = "cpu"
     arch: str = "cpu"
-    supported_fp8_dtypes: tuple[str, ...] = ("fp8e5", "fp8e4nv", "fp8e5b16", "fp8e4b8")
+    supported_fp8_dtypes: tuple[str, ...] = ("fp8e5", "fp8e4nv", "fp8e5b16", "fp8e4b8", "fp8e4b15")
     deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
     default_dot_input_precision: str = "ieee"
     allowed_dot_input_precisions: tuple[str, ...] = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
@@ -72,7 +72,9 @@ class CPUBackend(BaseBackend):
         return None
 
     def get_codegen_implementation(self, options: CPUOptions) -> dict[str, Any]:
-        return {"min_dot_size": lambda left, right: (1, 1, 1)}
+        from ..triton_builtins.fp8e4b15 import convert
+
+        return {"min_dot_size": lambda left, right: (1, 1, 1), "convert_custom_types": convert}
 
     def get_module_map(self) -> dict[str, ModuleType]:
         from . import libdevice as cpu
