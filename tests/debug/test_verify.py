@@ -131,6 +131,27 @@ def test_a_median_may_be_any_of_its_equals(plant, index):
         x.median(0)
 
 
+@pytest.mark.parametrize(
+    ("value", "index", "is_right"), [(3, 1, True), (3, 2, True), (3, 0, False), (1, 0, False)]
+)
+def test_a_mode_may_be_any_of_its_equals(plant, value, index, is_right):
+    x, answer = torch.tensor([1, 3, 3]), (torch.tensor(value), torch.tensor(index))
+    outcome = contextlib.nullcontext() if is_right else pytest.raises(VerificationError)
+    with outcome, plant(aten.mode.default, lambda *_: answer):
+        x.mode()
+
+
+def test_a_block_that_compares_nothing_fails():
+    x = debug.ramp(8)
+    with pytest.raises(VerificationError, match="none of the selected ops") as raised, verify("cos"):
+        x.sin()
+    assert (raised.value.op, raised.value.script) == ("", None)
+    with pytest.raises(VerificationError, match=r"gems left cos\.default to torch: \w"), verify("cos"):
+        x.cfloat().cos()
+    with pytest.raises(KeyError), verify("cos"):
+        raise KeyError
+
+
 def test_a_stable_sort_has_one_answer(plant):
     x = torch.ones(2)
     with (

@@ -15,7 +15,7 @@ from .printing import describe
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
 _SCRIPT = '''\
-"""Raises for as long as gems and torch differ on this call."""
+"""Passes once gems serves this call as torch does."""
 
 from math import inf, nan
 from pathlib import Path
@@ -31,10 +31,19 @@ with gems.verify({settings}):
 
 
 class VerificationError(AssertionError):
-    """gems and torch differ on the overload `op`. `script` reproduces it, if it could be written."""
+    """gems and torch differ on the overload `op`. `script` reproduces it, if it could be written.
 
-    op: str
+    If no call was compared, `op` is empty.
+    """
+
+    op: str = ""
     script: Path | None = None
+
+    @classmethod
+    def of_empty_block(cls, declined: dict[str, str]) -> "VerificationError":
+        reasons = [f"gems left {name} to torch: {reason}" for name, reason in declined.items()]
+        no_call = "this thread called none of the selected ops on a selected device"
+        return cls(f"gems.verify() compared nothing: {'; '.join(reasons) or no_call}")
 
     @classmethod
     def of(

@@ -6,7 +6,7 @@ import torch
 
 from .calls import Call
 
-_CHOOSING_OPS = ("topk", "sort", "kthvalue", "median", "nanmedian")
+_CHOOSING_OPS = ("topk", "sort", "kthvalue", "median", "nanmedian", "mode")
 
 
 def is_other_right_answer(call: Call, ours: list[Any], theirs: list[Any]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backends.backend import Backend
 from ..dispatch.catalogue import operators_of
@@ -26,7 +26,10 @@ from .differences import Outcome, Tolerance, first_difference
 from .reproduction import VerificationError
 
 _UNINITIALISED = ("empty", "new_empty", "_empty", "resize")
-_DECLINED = object()
+
+
+class _Declined(NamedTuple):
+    reason: str
 
 
 @dataclass
@@ -47,7 +50,7 @@ def verify(
     atol: float | None = None,
     folder: StrPath | None = None,
 ) -> Iterator[Verified]:
-    """Checks the ops that are enabled, or all if none are, at every size.
+    """Checks the ops that are enabled, or all if none are, at every size. Comparing no call is an error.
 
     `only`, `unused` and `devices` are as in `enable`. `folder` is where to put the reproducing script.
     """
@@ -55,6 +58,8 @@ def verify(
     mode.take_over_enabled_ops()
     with use_gems(only=()), mode:
         yield mode.verified
+    if not (mode.verified.compared or mode.verified.layout_only):
+        raise VerificationError.of_empty_block(mode.declined)
 
 
 class _Verifier(torch_internals.DispatchMode):
@@ -70,6 +75,7 @@ class _Verifier(torch_internals.DispatchMode):
         self.tolerance, self.folder = tolerance, folder
         self.enabled: set[str] | None = None
         self.verified = Verified()
+        self.declined: dict[str, str] = {}  # an overload's latest reason
 
     def take_over_enabled_ops(self) -> bool:
         names = registered_ops()
@@ -96,11 +102,12 @@ class _Verifier(torch_internals.DispatchMode):
         state = RandomState(call)
         actual = Outcome.of(ours, lambda: entry(*ours.args, **ours.kwargs))
         state.restore()
-        if actual.result is _DECLINED:
+        name = name_for(call.overload)
+        if isinstance(actual.result, _Declined):
+            self.declined[name] = actual.result.reason
             return call.run()
         expected = Outcome.of(call, call.run)
 
-        name = name_for(call.overload)
         has_values = not (name.startswith(_UNINITIALISED) or state.has_changed())
         (self.verified.compared if has_values else self.verified.layout_only)[name] += 1
         if difference := first_difference(actual, expected, before, self.tolerance if has_values else None):
@@ -112,4 +119,4 @@ class _Verifier(torch_internals.DispatchMode):
 
 @cache
 def _entry(operator: Operator, backend: Backend) -> Callable[..., Any]:
-    return make_entry(Planning(operator, backend), lambda *_: _DECLINED)
+    return make_entry(Planning(operator, backend), lambda reason, *_: _Declined(reason))
