@@ -1,5 +1,6 @@
 import json
 import random
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,9 @@ from gems.backends import tiles, tuned
 from gems.backends.selection import selected_backend
 from gems.dispatch.entry import forget_plans
 from gems.tools.tune import workloads
-from gems.tools.tune.rig import Lookup, Rig
-from gems.tools.tune.search import Search
+from gems.tools.tune.rig import Lookup, Parameter, Rig
+from gems.tools.tune.search import Search, kind_of
+from gems.tools.tune.user_kernels import autotuner_of
 from gems.userfiles import FileError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tune_kernel.py"
@@ -33,6 +35,51 @@ def run(x):
     out = x.new_empty(x.shape)
     double[(1,)](x, out, BLOCK_A=1, BLOCK_B=1, BLOCK_C=1)
     return out
+"""
+# The output is right only if the heuristic and the hook see the tiles of the launch.
+DECORATED = """
+import gems
+import triton
+import triton.language as tl
+
+searched = []
+
+def second_is_fastest(launch, quantiles):
+    searched.append(launch)
+    return [abs(len(searched) - 2)] * 3
+
+def hook(given):
+    given["block_ptr"].fill_(given["BK"])
+
+def prune(configs, given, **_):
+    return [each for each in configs if each.kwargs["BK"] < given["n"]]
+
+autotune = triton.autotune(
+    [triton.Config({{"BK": size, "FIXED": 3}}, pre_hook=hook) for size in {sizes}],
+    key=["n"],
+    prune_configs_by={{"early_config_prune": prune}},
+    do_bench=second_is_fastest,
+)
+heuristics = triton.heuristics({{"TWICE": lambda given: 2 * given.get("BK", 0)}})
+
+{decorators}
+@triton.jit
+def double(x_ptr, out_ptr, block_ptr, n, BK: tl.constexpr, FIXED: tl.constexpr, TWICE: tl.constexpr):
+    i = tl.program_id(0) * BK + tl.arange(0, 256)
+    factor = tl.load(block_ptr) / BK + (TWICE == 0 or TWICE == 2 * BK)
+    inside = (i < n) & (tl.arange(0, 256) < BK)
+    tl.store(out_ptr + i, tl.load(x_ptr + i, inside) * factor, inside)
+
+def inputs(make, size):
+    return [make(size)]
+
+def run(x):
+    out = x.new_empty(x.shape)
+    double[lambda tiles: [triton.cdiv(len(x), tiles["BK"])]](x, out, x.new_zeros(1), len(x))
+    return out
+
+def reference(x):
+    return 2 * x
 """
 
 
@@ -95,6 +142,71 @@ def test_a_kernel_in_a_file_is_tuned_and_later_uses_the_winner(cli, fastest_at):
     assert torch.equal(later.call(x, bias), x + bias)
 
 
+def write_decorated(*decorators, sizes=(16, 32)):
+    lines = "\n".join(f"@{name}" for name in decorators)
+    Path("decorated.py").write_text(DECORATED.format(decorators=lines, sizes=sizes))
+    return "decorated.py:double"
+
+
+@pytest.mark.parametrize(
+    ("decorators", "fastest", "winner"),
+    [(("autotune", "heuristics"), 128, 64), (("heuristics", "autotune"), 16, 16)],
+)
+def test_an_autotuned_kernel_is_tuned_and_later_searches_no_more(
+    cli, fastest_at, decorators, fastest, winner
+):
+    fastest_at(BK=fastest)
+    status, out, _ = cli("tune", write_decorated(*decorators), "--shape", "100")
+    assert status == 0 and out.splitlines()[1].startswith("  BK 32 -> 64") and "FIXED" not in out
+    assert ("BK 64 -> 128: rejected" in out) == (fastest == 128)
+
+    write_decorated("gems.tunable", *decorators)
+    later, x = runpy.run_path("decorated.py"), torch.randn(300, device=gems.device())
+    assert torch.equal(later["run"](x[:70]), 2 * x[:70]) and not later["searched"]
+    assert autotuner_of(later["double"]).best_config.kwargs == {"BK": winner, "FIXED": 3}
+    assert torch.equal(later["run"](x), 2 * x) and later["searched"]
+
+
+def test_stored_tiles_yield_to_the_kernels_pruning(cli, fastest_at):
+    fastest_at(BK=96)
+    target = write_decorated("autotune", "heuristics", sizes=(24, 48))
+    assert cli("tune", target, "--shape", "100").status == 0
+    x = torch.randn(70, device=gems.device())
+    with pytest.warns(UserWarning, match="rules out {'BK': 96"):
+        assert torch.equal(workloads.find(target).call(x), 2 * x)
+
+
+def test_a_faster_config_that_cannot_be_stored_stays_in_use(cli, monkeypatch, table):
+    monkeypatch.setattr(Rig, "race", lambda _, *each: [2.0 if tiles else 1.0 for tiles in each])
+    status, out, _ = cli("tune", write_decorated("autotune", "heuristics", sizes=(16, 24)), "--shape", "30")
+    assert status == 0 and "Nothing is stored" in out and "stored the winners" not in out
+    assert not table.exists()
+
+
+def test_heuristics_see_the_tuned_keywords(cli, fastest_at, table):
+    fastest_at(BLOCK=32)
+    path = Path(write_decorated("heuristics").partition(":")[0])
+    text = path.read_text().replace("x.new_zeros(1), len(x)", "x, len(x), BK=16, FIXED=3")
+    path.write_text(text.replace("tl.load(block_ptr) / BK", "1").replace("BK", "BLOCK"))
+    assert cli("tune", f"{path}:double", "--shape", "100").status == 0
+    assert [entry.tiles for entry in tuned.read(table)] == [{"BLOCK": 32}]
+
+
+def test_tunable_below_another_decorator_is_refused(cli):
+    status, _, error = cli(
+        "tune", write_decorated("autotune", "heuristics", "gems.tunable"), "--shape", "100"
+    )
+    assert status == 2 and "above all other decorators" in error
+
+
+def test_a_memory_limit_is_not_tuned():
+    sort = workloads.Workload(lambda x: x.sort().values, lambda make, *shape: [make(*shape)])
+    rig = Rig(sort, (2, 8), torch.float32, selected_backend())
+    assert any("bytes" in lookup.in_use for lookup in rig.lookups)
+    assert "bytes" not in [name for _, name in Search(rig, print).in_use]
+    assert kind_of("chunk_bytes") == kind_of("bytes")
+
+
 def test_what_is_wrong_or_does_not_compile_is_never_timed(cli, monkeypatch, table):
     timed = []
     monkeypatch.setattr(Rig, "race", lambda _, *each: timed.extend(each) or [1.0] * len(each))
@@ -113,6 +225,9 @@ def test_the_order_and_the_vendors_rules(device_type):
         shipped = {"programs": 4, "num_warps": 8, "num_stages": 3, "BLOCK": 96, "DEFERRED": True}  # noqa: RUF012
         lookups = (Lookup("table", {}, shipped, shipped),)
         backend = type(selected_backend())("vendor", device_type, "", lambda: True, max_warps=16)
+
+        def tiles_in_use(self):
+            return {Parameter(0, name): value for name, value in self.shipped.items()}
 
         def objection(self, configuration):
             return None

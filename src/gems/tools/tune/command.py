@@ -69,9 +69,8 @@ def _tune_tiles(arguments: argparse.Namespace, device: str) -> int:
         for dtype in dtypes:
             outcomes.append(_tune(arguments, workload, shape, dtype))
             write_text(note_path, note.render(arguments.target, device, outcomes))
-    print(
-        f"Wrote {note_path}" + ("." if arguments.dry_run else f", and stored the winners in {tuned.path()}.")
-    )
+    is_stored = any(outcome.is_stored for outcome in outcomes)
+    print(f"Wrote {note_path}" + (f", and stored the winners in {tuned.path()}." if is_stored else "."))
     return 0
 
 
@@ -102,7 +101,13 @@ def _tune(
     print(
         f"  {format_seconds(seconds['baseline'])} -> {format_seconds(seconds['winner'])}; limited by {limit}"
     )
-    if not arguments.dry_run:
+    is_stored = not arguments.dry_run
+    if not rig.can_store_autotuned_config():
+        theirs, ours = rig.race({}, contenders["winner"])
+        if theirs < ours:
+            print("  Nothing is stored: triton.autotune chose a faster config. List that first to tune it.")
+            is_stored = False
+    if is_stored:
         _store(rig, contenders["winner"], f"{os.path.basename(arguments.target)} at {title}")
         for sample in winners.store_if_ahead(rig.backend, rig.call) if workload.is_op else ():
             print(f"  {sample.overload} is at {sample.speedup:.2f}x stock's speed: plain enable() serves it")
@@ -110,7 +115,7 @@ def _tune(
         name: ({search.label(parameter): value for parameter, value in tiles.items()}, seconds[name])
         for name, tiles in contenders.items()
     }
-    return note.Outcome(title, rows, search.trials, limit)
+    return note.Outcome(title, rows, search.trials, limit, is_stored)
 
 
 def _store(rig: Rig, winner: Configuration, comment: str) -> None:

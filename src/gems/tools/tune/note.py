@@ -15,6 +15,7 @@ class Outcome:
     rows: dict[str, tuple[dict[str, int], float]]
     trials: list[Trial]
     limit: str
+    is_stored: bool
 
 
 def verdict(trial: Trial) -> str:

@@ -22,6 +22,7 @@ from .. import timing
 from ..inputs import Maker
 from ..results import bytes_moved, mismatch, snapshot
 from ..shapes import Shape
+from .user_kernels import PrunedTilesWarning, autotuner_of, table_of, with_tiles
 from .workloads import Workload
 
 _ROUNDS, _SECONDS = 5, 0.008
@@ -42,7 +43,7 @@ class Parameter(NamedTuple):
     name: str
 
 
-Configuration = dict[Parameter, int]
+Configuration = dict[Parameter, int]  # An empty one leaves the launches as they are.
 
 
 class Rig:
@@ -64,6 +65,32 @@ class Rig:
             raise UserError(f"nothing to tune: {reasons or 'the call launched no kernel with tiles'}")
         self._served = list(calls.handled)
         self._traffic, self._written = bytes_moved(arguments, output), bytes_moved(output)
+        self._autotuner = workload.kernel and autotuner_of(workload.kernel)
+        self._autotuned = getattr(self._autotuner, "best_config", None)
+
+    def tiles_in_use(self) -> Configuration:
+        """With those that `triton.autotune` chose, as far as the tuning table can hold them."""
+        found = {}
+        for place, lookup in enumerate(self.lookups):
+            in_use = lookup.in_use | self._autotuned_tiles(lookup)
+            found |= {Parameter(place, name): value for name, value in in_use.items()}
+        return found
+
+    def can_store_autotuned_config(self) -> bool:
+        """Not if it differs from the first config in more than halved or doubled tiles."""
+        if not (self._autotuner and self._autotuned):
+            return True
+        chosen = {name: value for each in self.lookups for name, value in self._autotuned_tiles(each).items()}
+        return bool(with_tiles(self._autotuner.configs[0], chosen).kwargs == self._autotuned.kwargs)
+
+    def _autotuned_tiles(self, lookup: Lookup) -> Tiles:
+        if not self._autotuned or lookup.table != table_of(self._autotuner):
+            return {}
+        return {
+            name: value
+            for name, value in self._autotuned.all_kwargs().items()
+            if name in lookup.shipped and tuned.is_allowed(name, value, lookup.shipped[name])
+        }
 
     def objection(self, configuration: Configuration) -> str | None:
         """Why a configuration must not be used. Inputs are new, so stale memory cannot pass for a result."""
@@ -72,6 +99,7 @@ class Rig:
         try:
             with self._using(configuration), gems.record() as calls, warnings.catch_warnings():
                 warnings.simplefilter("ignore", gems.KernelWarning)
+                warnings.simplefilter("error", PrunedTilesWarning)
                 output = self.workload.call(*arguments)
         except Exception as error:
             return f"failed: {type(error).__name__}: {' '.join(str(error).split())[-120:]}"
@@ -130,17 +158,14 @@ class Rig:
     @contextmanager
     def _using(self, configuration: Configuration, discovers: bool = False) -> Iterator[None]:
         def adjust(backend: Backend, table: str, facts: Facts, shipped: Tiles) -> Tiles:
-            lookup = Lookup(
-                table,
-                tuned.bucket_of(facts),
-                dict(shipped),
-                tuned.adjust(backend, table, facts, dict(shipped)),
-            )
+            in_use = tuned.adjust(backend, table, facts, shipped)
+            lookup = Lookup(table, tuned.bucket_of(facts), dict(shipped), dict(in_use))
             if discovers and lookup not in self.lookups:
                 self.lookups.append(lookup)
-            return lookup.in_use | {
+            changes = {
                 name: value for (place, name), value in configuration.items() if self.lookups[place] == lookup
             }
+            return in_use | changes if changes else in_use
 
         enabled = gems.use_gems(only=self._served, force=True) if self.workload.is_op else nullcontext()
         with _adjusters([adjust]), enabled:

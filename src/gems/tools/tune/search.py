@@ -30,6 +30,8 @@ class Trial:
 def kind_of(name: str) -> str:
     if name in ("num_stages", "num_warps"):
         return name.removeprefix("num_")
+    if name == "bytes" or name.endswith("_bytes"):
+        return "memory limit"  # More is often faster, and the limit is there to forbid it.
     return (
         "grid"
         if name.islower() or any(word in name for word in ("GROUP", "SPLIT", "PROGRAM"))
@@ -52,10 +54,9 @@ class Search:
         self.trials: list[Trial] = []
         ignored = ("stages", "warps") if rig.backend.is_cpu else ()
         found = {
-            Parameter(place, name): value
-            for place, lookup in enumerate(rig.lookups)
-            for name, value in lookup.in_use.items()
-            if tuned.is_tunable(value) and kind_of(name) not in ignored
+            parameter: value
+            for parameter, value in rig.tiles_in_use().items()
+            if tuned.is_tunable(value) and kind_of(parameter.name) not in ("memory limit", *ignored)
         }
         if not found:
             raise UserError("nothing to tune: no launch has a block size such as BLOCK=128 as a keyword")

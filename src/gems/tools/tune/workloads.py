@@ -12,12 +12,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from triton.runtime.jit import JITFunction
 
 from ...userfiles import FileError, UserError
 from ..inputs import Maker, pointwise_arguments, pointwise_overload
 from ..shapes import Shape, format_shape
-from .user_kernels import tunable
+from .user_kernels import Kernel, is_tunable_twice, layers_of, tunable
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,12 @@ class Workload:
     call: Callable[..., Any]
     inputs: Callable[..., Sequence[Any]]  # (make, *shape) -> the arguments of `call`
     flops: Callable[..., int] = lambda *shape: 0
-    is_op: bool = True
+    kernel: Kernel | None = None  # a user's
     reference: Callable[..., Any] | None = None  # by default `call`, on stock torch or with its own tiles
+
+    @property
+    def is_op(self) -> bool:
+        return self.kernel is None
 
     def check_shape(self, shape: Shape) -> None:
         signature = inspect.signature(self.inputs)
@@ -86,13 +89,16 @@ def _from_file(path: str, kernel: str) -> Workload:
         raise FileError(path, "no such file")
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     names = runpy.run_path(path, run_name="tuned_kernel")
-    if not isinstance(names.get(kernel), JITFunction):
-        found = ", ".join(name for name, value in names.items() if isinstance(value, JITFunction)) or "none"
-        raise FileError(path, f"{kernel!r} is not a plain @triton.jit function; those in the file: {found}")
+    if not layers_of(names.get(kernel)):
+        found = ", ".join(name for name, value in names.items() if layers_of(value)) or "none"
+        raise FileError(path, f"{kernel!r} is not a @triton.jit function; those in the file: {found}")
     if not (callable(names.get("inputs")) and callable(names.get("run"))):
         raise FileError(
             path, "define `inputs(make, *shape)`, and `run(*inputs)`, which launches and returns the outputs"
         )
-    tunable(names[kernel])
+    if is_tunable_twice(tunable(names[kernel])):
+        raise FileError(path, f"put @gems.tunable above all other decorators of {kernel}")
     flops = names.get("flops", lambda *shape: 0)
-    return Workload(names["run"], names["inputs"], flops, is_op=False, reference=names.get("reference"))
+    return Workload(
+        names["run"], names["inputs"], flops, kernel=names[kernel], reference=names.get("reference")
+    )
