@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 import gems
 from gems.tools.lint import rules
@@ -140,6 +141,13 @@ def test_no_finding_on_our_own_kernels():
 def test_no_error_on_ligers_kernels():
     liger = importlib.util.find_spec("liger_kernel") or pytest.skip("needs liger-kernel")
     findings = lint_kernels_under(Path(liger.origin).parent)
+    assert [str(finding) for finding in findings if finding.rule.severity == "error"] == []
+
+
+def test_no_false_error_on_torchs_kernels():
+    folder = Path(torch.__file__).parent
+    files = [folder / "sparse/_triton_ops.py", folder / "_inductor/runtime/triton_helpers.py"]
+    findings = [finding for path in files for finding in lint(read_python(path), str(path), BOOK)]
     assert [str(finding) for finding in findings if finding.rule.severity == "error"] == []
 
 

@@ -12,6 +12,8 @@ import torch
 from gems.tools.lint import rules
 from gems.tools.lint.findings import lint
 
+from .triton_errors import IS_OLDER_TRITON
+
 BOOK = rules.load()
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -30,7 +32,7 @@ RESULTS = {
     "power-operator": "x**2",
     "loop-exit": "x + n % 7",
     "launch-without-grid": "x",
-    "cuda-only-kernel": "x.tanh()",
+    "cuda-only-kernel": "x[torch.arange(n) ^ 1]",
     "cuda-only-host": "x",
     "other-triton": "x",
     "unknown-name": "x.tanh() - x.mean()",
@@ -42,6 +44,52 @@ RESULTS = {
     "type-changes-in-loop": "3 * x",
     "race": "x.sum() * (torch.arange(n) == 0)",
     "wrong-values": "x.min()",
+    "integer-out-of-range": "-x",
+    "method-of-constant": "torch.arange(n) * 256",
+    "math-dtype": "x.half().float().exp()",
+    "dot-dtypes": "F.pad(x.half().float(), (0, 56)).view(16, 16).sum(1).repeat_interleave(16)[:n]",
+    "dot-shapes": "x @ x",
+    "dot-accumulator": "F.pad(x, (0, 56)).view(16, 16).matrix_power(2).flatten()[:n]",
+    "scaled-dot": "32",
+    "mixed-signedness": "torch.arange(n)",
+    "pointer-arithmetic": "x[torch.arange(n) // 2]",
+    "operand-types": "x // 0.25",
+    "not-a-pointer": "x",
+    "constant-pointer": "1",
+    "other-without-mask": "x",
+    "mask-not-boolean": "x",
+    "bad-axis": "x.sum()",
+    "grid-axis": "x",
+    "reshape-size": "x.max()",
+    "block-too-large": "x.sum()",
+    "join-and-split": "x.view(-1, 2).flip(1).flatten()",
+    "sort-limits": "x.max()",
+    "gather-index": "x[torch.arange(n) // 2]",
+    "histogram-input": "x.int().bincount(minlength=n)",
+    "bitcast-size": "x.view(torch.int32) >> 16",
+    "unsupported-cast": "x.to(torch.float8_e5m2).int()",
+    "atomic-dtype": "x.max() * (torch.arange(n) == 0)",
+    "bad-option": "x",
+    "hint-values": "torch.arange(n)",
+    "block-pointer": "x",
+    "descriptor-layout": "x",
+    "descriptor-access": "x",
+    "not-a-constant": "x + n % 7",
+    "static-assertion": "x",
+    "constexpr-reassigned": "128 * x",
+    "loop-range": "x + 2",
+    "condition-type": "x / 2",
+    "unsupported-python": "2 * x",
+    "unpacking": "x.max()",
+    "not-a-tensor": "x",
+    "no-such-method": "x - x.mean()",
+    "call-arguments": "x.sum()",
+    "print-prefix": "x",
+    "noinline-block": "1",
+    "outside-kernel": "x.exp()",
+    "launch-arguments": "x",
+    "argument-type": "x",
+    "grid-type": "x",
 }
 # These wrong examples need not fail: one reads past its tensor, and the other needs several programs.
 UNDEFINED = {"missing-mask", "race"}
@@ -58,7 +106,7 @@ def program(example, where="kernel"):
 def run_and_compare(text, result, folder):
     (folder / "example.py").write_text(text)
     names = runpy.run_path(str(folder / "example.py"))
-    expected = torch.as_tensor(eval(result, names)).float().expand(names["n"])
+    expected = torch.as_tensor(eval(result, names | {"F": torch.nn.functional})).float().expand(names["n"])
     torch.testing.assert_close(names["out"], expected)
 
 
@@ -80,6 +128,8 @@ def test_lint_finds_wrong_example(rule):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the examples run on the CPU")
 @pytest.mark.parametrize("name", [name for name in BOOK.rules if name not in UNDEFINED])
 def test_explain_knows_the_real_error_of_wrong_example(name, tmp_path):
+    if name == "block-pointer" and IS_OLDER_TRITON:
+        pytest.skip("this Triton may still have block pointers")
     rule = BOOK.rules[name]
     with pytest.raises(Exception) as raised:
         run_and_compare(program(rule.wrong, rule.where), RESULTS[name], tmp_path)
@@ -135,6 +185,19 @@ def test_the_work_grows_in_step_with_the_file(name, use, findings):
                 len(lint("".join(map(kernel.format, range(kernels))), "example.py", book))
                 == findings * kernels
             )
+        return sum(each.callcount for each in profile.getstats())
+
+    calls(1)
+    assert calls(200) < 2.05 * calls(100)
+
+
+@pytest.mark.parametrize("line", ["tl.load(p + i)", "if n:\n        v{0} = i", "tl.load(p + i * {0})"])
+def test_the_work_grows_in_step_with_a_kernel(line):
+    head = "@triton.jit\ndef k(p, n, BLOCK: tl.constexpr):\n    i = tl.program_id(0) + tl.arange(0, BLOCK)\n"
+
+    def calls(lines):
+        with cProfile.Profile() as profile:
+            lint(head + "".join(map(f"    {line}\n".format, range(lines))), "example.py", BOOK)
         return sum(each.callcount for each in profile.getstats())
 
     calls(1)

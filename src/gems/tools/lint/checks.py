@@ -5,33 +5,36 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from itertools import accumulate
 
-from . import installed
+from . import installed, operands
+from .launches import configurations, globals_of
 from .masks import unmasked_accesses
 from .source import Source
-from .values import Kind, Values, argument, language_name, only_adds_axes, parameters
+from .values import Kind, Values, argument, language_name, only_adds_axes
 
 # The node, and what to say about it if its own text is not enough.
 Faults = Iterator[tuple[ast.AST, str]]
 KernelCheck = Callable[[Source, ast.FunctionDef, Values], Faults]
 
 _POINTER_NAME = re.compile(r"(^|_)(ptr|pointer)$|^ptr_|Ptr$")
-_MOST_CONFIGURATIONS, _MOST_LAUNCHES = 32, 64  # Of one kernel.
+_MOST_CONFIGURATIONS = 32  # Of one kernel.
 
 
 def _missing_names(source: Source) -> Faults:
     """Code that tries a name, or asks for the version first, knows that it may be absent."""
     imports = [name for node, name in source.references if isinstance(node, ast.alias)]
-    absent_imports = tuple(f"{name}." for name in imports if installed.absence(name))
+    absent_imports = {name for name in imports if installed.absence(name)}
     for node, name in source.references:
         if not (absence := installed.absence(name)) or source.is_tried(node):
             continue
-        conditions = source.conditions(node)
         if isinstance(node, ast.alias):
-            is_excused = bool(conditions)
+            is_excused = bool(source.conditions(node))
         else:
-            is_probed = any(re.search("(?i)hasattr|getattr|version", ast.unparse(c)) for c in conditions)
-            is_excused = is_probed or f"{name}.".startswith(absent_imports)
+            is_probed = source.has_condition(node, "(?i)hasattr|getattr|version")
+            is_excused = is_probed or not absent_imports.isdisjoint(
+                accumulate(name.split("."), "{}.{}".format)
+            )
         if not is_excused:
             yield node, absence
 
@@ -108,13 +111,9 @@ def _variable_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -
 
 
 def _uneven_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -> Faults:
-    globals_ = _global_numbers(source)
-    used = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}
-    own = {parameter.arg for parameter in parameters(kernel)}
-    shared = {name: globals_[name] for name in used - own if name in globals_}
+    shared = globals_of(source, kernel)
     aranges = list(_aranges(source, kernel))
-    configurations = [{}, *filter(None, _configurations(source, kernel, globals_))]
-    for configuration in configurations[:_MOST_CONFIGURATIONS]:
+    for configuration in [{}, *filter(None, configurations(source, kernel))][:_MOST_CONFIGURATIONS]:
         known = Values(source, kernel, shared | configuration) if shared or configuration else values
         for call, bounds in aranges:
             start, end = (known[bound].number for bound in bounds)
@@ -122,45 +121,6 @@ def _uneven_aranges(source: Source, kernel: ast.FunctionDef, values: Values) -> 
                 continue
             if end <= start or (end - start).bit_count() != 1:
                 yield call, f"`{ast.unparse(call)}` has {end - start} elements"
-
-
-@lru_cache(maxsize=1)
-def _global_numbers(source: Source) -> dict[str, int]:
-    stores = Counter(n.id for n in source.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    numbers = {}
-    for statement in source.tree.body:
-        match statement:
-            case ast.Assign([ast.Name(id=name)], value) | ast.AnnAssign(ast.Name(id=name), value=value):
-                if isinstance(value, ast.Call) and language_name(source, value) == "constexpr":
-                    value = argument(value, 0, "value")
-                if isinstance(value, ast.Constant) and isinstance(value.value, int) and stores[name] == 1:
-                    numbers[name] = value.value
-    return numbers
-
-
-def _configurations(
-    source: Source, kernel: ast.FunctionDef, globals_: dict[str, int]
-) -> Iterator[dict[str, int]]:
-    """The whole numbers that launches and autotuning configurations in this file give to parameters."""
-    names = [parameter.arg for parameter in parameters(kernel)]
-    given: list[dict[object, ast.expr | None]] = []
-    for launch in source.launches(kernel)[:_MOST_LAUNCHES]:
-        positional = [] if any(isinstance(a, ast.Starred) for a in launch.args) else launch.args
-        given.append(
-            {**dict(zip(names, positional, strict=False)), **{k.arg: k.value for k in launch.keywords}}
-        )
-    for node in (node for decorator in kernel.decorator_list for node in ast.walk(decorator)):
-        if isinstance(node, ast.Dict):
-            given.append({getattr(k, "value", None): v for k, v in zip(node.keys, node.values, strict=True)})
-    for arguments in given:
-        numbers = {}
-        for name in names:
-            match arguments.get(name):
-                case ast.Constant(value=int(number)):
-                    numbers[name] = number
-                case ast.Name(id=constant) if constant in globals_:
-                    numbers[name] = globals_[constant]
-        yield numbers
 
 
 def _indexing(source: Source, kernel: ast.FunctionDef, values: Values, *, of_pointers: bool) -> Faults:
@@ -208,4 +168,9 @@ CHECKS: dict[str, Callable[[Source], Faults]] = {
     "indexed-block": _in_each_kernel(partial(_indexing, of_pointers=False)),
     "power-of-block": _in_each_kernel(_powers),
     "unmasked-access": _in_each_kernel(unmasked_accesses),
+    "integer-out-of-range": partial(operands.find, operands.integer_out_of_range),
+    "method-of-constant": partial(operands.find, operands.method_of_constant),
+    "math-dtype": partial(operands.find, operands.math_dtype),
+    "dot-dtypes": partial(operands.find, operands.dot_dtypes),
+    "dot-ranks": partial(operands.find, operands.dot_ranks),
 }

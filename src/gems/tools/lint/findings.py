@@ -12,7 +12,7 @@ from .checks import CHECKS
 from .rules import LintRule, Rulebook
 from .source import USUAL_IMPORTS, Source
 
-_IGNORE = re.compile(r"#\s*gems:\s*ignore\[([^\]]*)\]")
+_IGNORE = re.compile(r"#\s*gems:\s*ignore\[([^\]#]*)\]")
 _LONGEST_QUOTE = 120
 
 
@@ -43,13 +43,13 @@ def lint(text: str, path: str, book: Rulebook) -> list[Finding]:
         raise FileError(path, "the code has a number with too many digits to analyse") from None
 
     lines = [*text.split("\n"), ""]
+    ignored = [set(re.split(r"[\s,]+", ",".join(_IGNORE.findall(line)))) for line in lines]
     places = set()
     findings: dict[tuple[int, str], Finding] = {}
     for rule, line, column, detail in matches:
         if (line, column) not in places:
             places.add((line, column))
-            ignored = re.split(r"[\s,]+", ",".join(_IGNORE.findall(lines[min(line, len(lines)) - 1])))
-            if rule.id not in ignored and rule.severity != "off":
+            if rule.id not in ignored[min(line, len(lines)) - 1] and rule.severity != "off":
                 finding = Finding(path, line, column + 1, f"{rule.title}: {detail}", rule)
                 findings.setdefault((line, rule.id), finding)
     return sorted(findings.values(), key=lambda finding: (finding.line, finding.column))
@@ -79,9 +79,7 @@ def _applies(source: Source, rule: LintRule, node: ast.AST) -> bool:
         "anywhere": True,
     }[rule.where]
     if is_in_place and rule.unless:
-        return not source.is_tried(node) and not any(
-            re.search(rule.unless, ast.unparse(condition)) for condition in source.conditions(node)
-        )
+        return not source.is_tried(node) and not source.has_condition(node, rule.unless)
     return is_in_place
 
 

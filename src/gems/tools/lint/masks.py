@@ -27,6 +27,8 @@ def unmasked_accesses(
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     ignores_a_size = any(p.arg not in used and p.annotation is None for p in parameters(kernel))
     has_guard = any(isinstance(node, ast.Return | ast.Assert) for node in nodes)
+    tile_sizes = dict(_tile_sizes(source, nodes))
+    steps = set() if masks or has_guard else set(_steps(source, values, nodes))
 
     for access, mask in accesses.items():
         # A branch may have established that the whole block is inside.
@@ -36,8 +38,9 @@ def unmasked_accesses(
         function = ast.unparse(access.func)
         if comparisons := sorted(bounded[term] for term in terms if term in bounded):
             yield access, f"`{function}` has no mask, though the kernel tests `{comparisons[0]}`"
-        elif not (masks or has_guard) and (size := _tile_size(source, terms)):
-            is_stepped = any(_steps_by(source, values, node, size, terms) for node in nodes)
+        elif not (masks or has_guard) and (sizes := [tile_sizes[t] for t in terms if t in tile_sizes]):
+            size = min(sizes)
+            is_stepped = any((term, size) in steps for term in terms)
             if is_stepped or ignores_a_size:
                 yield access, f"`{function}` has no mask, so it reaches all {size} elements of the last block"
 
@@ -69,19 +72,18 @@ def _bounded_indices(
                     yield index.definition, ast.unparse(node)
 
 
-def _tile_size(source: Source, terms: frozenset[ast.AST]) -> str | None:
+def _tile_sizes(source: Source, nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, str]]:
     """A size called BLOCK or TILE is a choice of the author's; one called HEAD_DIM is the data's own."""
-    aranges = (t for t in terms if isinstance(t, ast.Call) and language_name(source, t) == "arange")
-    sizes = (ast.unparse(end) for arange in aranges if (end := argument(arange, 1, "end")))
-    return min((size for size in sizes if _TILE_SIZE.search(size)), default=None)
+    aranges = (n for n in nodes if isinstance(n, ast.Call) and language_name(source, n) == "arange")
+    for arange in aranges:
+        if (end := argument(arange, 1, "end")) and _TILE_SIZE.search(size := ast.unparse(end)):
+            yield arange, size
 
 
-def _steps_by(source: Source, values: Values, node: ast.AST, size: str, terms: frozenset[ast.AST]) -> bool:
-    """Whether the node is `program id * size`, for a program id that is among the terms."""
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
-        return False
-    return (
-        size in (ast.unparse(node.left), ast.unparse(node.right))
-        and values[node].kind is Kind.TENSOR
-        and any(language_name(source, term) == "program_id" for term in values[node].terms & terms)
-    )
+def _steps(source: Source, values: Values, nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, str]]:
+    """The program id and the size in each `program id * size`."""
+    for node in nodes:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and values[node].kind is Kind.TENSOR:
+            for term in values[node].terms:
+                if language_name(source, term) == "program_id":
+                    yield from ((term, ast.unparse(factor)) for factor in (node.left, node.right))

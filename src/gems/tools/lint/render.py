@@ -53,7 +53,10 @@ def mistakes_page(book: Rulebook) -> str:
 
     table = "\n".join(["| Rule | Mistake | Found by |", "| --- | --- | --- |", *map(summary, book.active)])
     sections = [section(rule, f"## {rule.id}") for rule in book.active]
-    header = ["# Common mistakes in Triton kernels", _GENERATED.format("mistakes", "rules.toml")]
+    header = [
+        "# Common mistakes in Triton kernels",
+        _GENERATED.format("mistakes", "rules.toml and errors.toml"),
+    ]
     return "\n\n".join([*header, table, skeleton(book), *sections])
 
 

@@ -1,4 +1,4 @@
-"""Rules and the quick reference, read from rules.toml and from users' files of the same form."""
+"""Rules and the quick reference, read from this folder's TOML files and from users' own."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ from ...usertables import parse_tables, require_keys, require_known
 from .checks import CHECKS
 
 VERSION = 1
-BUILT_IN = [Path(__file__).with_name(name) for name in ("rules.toml", "api.toml")]
+BUILT_IN = [Path(__file__).with_name(name) for name in ("errors.toml", "rules.toml", "api.toml")]
 _TYPESET = str.maketrans("\u00a0\u2018\u2019\u201c\u201d\u2013", " ''\"\"-")
 
 
@@ -58,8 +58,9 @@ class Rulebook:
         return [rule for rule in self.rules.values() if rule.severity != "off"]
 
     def explain(self, error: str) -> list[LintRule]:
-        """The rules that recognise an error message, which may come from a terminal or a web page."""
+        """The rules that recognise an error message, which may come from a terminal, pytest or a web page."""
         error = re.sub(r"\x1b\[[\d;]*m", "", error).translate(_TYPESET)
+        error = re.sub(r"(?m)^E +", "", error)
         return [rule for rule in self.active if any(re.search(pattern, error) for pattern in rule.errors)]
 
 

@@ -4,6 +4,7 @@ import ast
 import builtins
 import contextlib
 import io
+import re
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -38,11 +39,15 @@ class Source:
         self.nodes = list(ast.walk(self.tree))
         self.parent = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
         self._scopes: dict[ast.AST, dict[str, str]] = {}
+        self._definitions: dict[tuple[ast.AST | None, str], list[ast.AST]] = {}
         for node in self.nodes:
             for name, meaning in _bindings(node):
-                scope = self._scopes.setdefault(next(self._scopes_around(node)), {})
+                owner = next(self._scopes_around(node))
+                self._definitions.setdefault((owner, name), []).append(node)
+                scope = self._scopes.setdefault(owner, {})
                 if scope.get(name, SOME_VALUE) == SOME_VALUE:
                     scope[name] = meaning
+        self._matched_tests: dict[tuple[ast.expr, str], bool] = {}
         self.kernels = [n for n in self.nodes if isinstance(n, ast.FunctionDef) and self._is_kernel(n)]
         self.kernel_nodes = {n for kernel in self.kernels for part in kernel.body for n in ast.walk(part)}
 
@@ -57,8 +62,12 @@ class Source:
         return next((scope[name.id] for scope in scopes if name.id in scope), None)
 
     def is_global(self, name: ast.Name) -> bool:
-        scopes = (scope for scope in self._scopes_around(name) if name.id in self._scopes.get(scope, {}))
-        return next(scopes, None) is self.tree
+        return self._scope_of(name) is self.tree
+
+    def only_definition(self, name: ast.Name) -> ast.AST | None:
+        """The node that binds the name, if its scope has just one."""
+        definitions = self._definitions.get((self._scope_of(name), name.id), [])
+        return definitions[0] if len(definitions) == 1 else None
 
     def is_defined(self, name: ast.Name) -> bool:
         has_star_import = "*" in self._scopes.get(self.tree, {})
@@ -129,8 +138,20 @@ class Source:
         """The tests of the `if`s that a node is under, or part of."""
         return [above.test for above in self.ancestors(node) if isinstance(above, ast.If | ast.IfExp)]
 
+    def has_condition(self, node: ast.AST, pattern: str) -> bool:
+        """Whether a regular expression matches one of its `conditions`."""
+        tests = self.conditions(node)
+        for test in tests:
+            if (test, pattern) not in self._matched_tests:
+                self._matched_tests[test, pattern] = bool(re.search(pattern, ast.unparse(test)))
+        return any(self._matched_tests[test, pattern] for test in tests)
+
     def is_tried(self, node: ast.AST) -> bool:
         return any(isinstance(above, ast.Try) and above.handlers for above in self.ancestors(node))
+
+    def _scope_of(self, name: ast.Name) -> ast.AST | None:
+        scopes = (scope for scope in self._scopes_around(name) if name.id in self._scopes.get(scope, {}))
+        return next(scopes, None)
 
     def _scopes_around(self, node: ast.AST) -> Iterator[ast.AST]:
         return (above for above in self.ancestors(node) if isinstance(above, (*_FUNCTIONS, ast.Module)))

@@ -70,7 +70,7 @@ class Rig:
 
     def tiles_in_use(self) -> Configuration:
         """With those that `triton.autotune` chose, as far as the tuning table can hold them."""
-        found = {}
+        found: Configuration = {}
         for place, lookup in enumerate(self.lookups):
             in_use = lookup.in_use | self._autotuned_tiles(lookup)
             found |= {Parameter(place, name): value for name, value in in_use.items()}

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from triton import Config
@@ -16,7 +16,7 @@ from ...backends.selection import backend_for
 from ...backends.tiles import Tiles
 from ...backends.tuned import is_tunable
 
-Kernel = JITFunction | Autotuner | Heuristics
+Kernel: TypeAlias = JITFunction | Autotuner | Heuristics
 
 _PREFIXES = ("BLOCK", "TILE", "GROUP", "num_warps", "num_stages")
 _TRITON_DEFAULTS = {"num_warps": 4, "num_stages": 3}
