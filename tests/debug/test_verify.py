@@ -132,13 +132,39 @@ def test_a_median_may_be_any_of_its_equals(plant, index):
 
 
 @pytest.mark.parametrize(
-    ("value", "index", "is_right"), [(3, 1, True), (3, 2, True), (3, 0, False), (1, 0, False)]
+    ("answer", "is_right"),
+    [([5, 0, 7], True), ([6, 0, 7], True), ([7, 0, 7], False), ([0, 0, 7], False), ([5, 5, 7], False)],
 )
-def test_a_mode_may_be_any_of_its_equals(plant, value, index, is_right):
-    x, answer = torch.tensor([1, 3, 3]), (torch.tensor(value), torch.tensor(index))
-    outcome = contextlib.nullcontext() if is_right else pytest.raises(VerificationError)
-    with outcome, plant(aten.mode.default, lambda *_: answer):
-        x.mode()
+@pytest.mark.parametrize(
+    ("overload", "arguments"),
+    [
+        (aten.index_put.default, lambda index: [[index]]),
+        (aten.scatter.src, lambda index: [0, index]),
+        (aten.index_copy.default, lambda index: [0, index]),
+        (aten.put.default, lambda index: [index]),
+    ],
+)
+def test_any_of_the_writes_to_one_element_may_stay(plant, overload, arguments, answer, is_right):
+    x, index, values, answer = map(torch.tensor, ([0, 0, 0], [0, 0, 2], [5, 6, 7], answer))
+    outcome = contextlib.nullcontext() if is_right else pytest.raises(VerificationError, match="differ in")
+    with outcome, plant(overload, lambda *_: answer):
+        overload(x, *arguments(index), values)
+
+
+def test_accumulated_writes_have_one_answer(plant):
+    x, index, values = map(torch.tensor, ([0], [0, 0], [5, 6]))
+    with (
+        pytest.raises(VerificationError, match="differ in"),
+        plant(aten.index_put.default, lambda *_: values[:1]),
+    ):
+        x.index_put((index,), values, accumulate=True)
+
+
+def test_repeated_indices_pass():
+    index, values = torch.arange(5000) % 3, debug.random(2, 5000)
+    with verify() as verified:
+        torch.zeros(2, 4)[:, index] = values
+    assert verified.compared["index_put_.default"] == 1
 
 
 def test_a_block_that_compares_nothing_fails():
