@@ -43,6 +43,7 @@ RESULTS = {
     "shape-mismatch": "6 * x",
     "type-changes-in-loop": "3 * x",
     "race": "x.sum() * (torch.arange(n) == 0)",
+    "undefined-lanes": "x.sum()",
     "wrong-values": "x.min()",
     "integer-out-of-range": "-x",
     "method-of-constant": "torch.arange(n) * 256",
@@ -91,8 +92,8 @@ RESULTS = {
     "argument-type": "x",
     "grid-type": "x",
 }
-# These wrong examples need not fail: one reads past its tensor, and the other needs several programs.
-UNDEFINED = {"missing-mask", "race"}
+# These wrong examples need not fail: they read what is undefined, or need several programs.
+UNDEFINED = {"missing-mask", "undefined-lanes", "race"}
 
 
 def program(example, where="kernel"):
@@ -135,6 +136,15 @@ def test_explain_knows_the_real_error_of_wrong_example(name, tmp_path):
         run_and_compare(program(rule.wrong, rule.where), RESULTS[name], tmp_path)
     error = "".join(traceback.format_exception(raised.value))
     assert [match.id for match in BOOK.explain(error)][:1] == [name], error[-600:]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the examples run on the CPU")
+@pytest.mark.parametrize("name", ["missing-mask", "undefined-lanes"])
+def test_explain_knows_the_errors_of_checked_mode(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMS_CHECK", "1")
+    with pytest.raises(RuntimeError) as raised:
+        run_and_compare(program(BOOK.rules[name].wrong), RESULTS[name], tmp_path)
+    assert [match.id for match in BOOK.explain(str(raised.value))] == [name]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the examples run on the CPU")

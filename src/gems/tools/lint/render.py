@@ -28,7 +28,8 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def section(rule: LintRule, heading: str) -> str:
-    example = fenced(f"# wrong\n{rule.wrong}\n\n# right\n{rule.right}", "python")
+    gap = "\n" * (3 if rule.right.startswith("@") else 2)  # A formatter wants more before a function.
+    example = fenced(f"# wrong\n{rule.wrong}{gap}# right\n{rule.right}", "python")
     return f"{heading}\n\n{rule.cause}\n\n{rule.fix}\n\n{example}"
 
 
