@@ -35,6 +35,11 @@ def test_an_error_in_pytests_report(case, tmp_path):
     assert explained(textwrap.indent(f"{type(error).__name__}: {error}", "E       ")) == [rule]
 
 
+def test_an_error_copied_with_the_terminals_padding(tmp_path):
+    rule, program = CASES["y = x[n]"]
+    assert explained(printed(error_of(program, tmp_path)).replace("\n", "   \n")) == [rule]
+
+
 def test_a_comment_in_the_quoted_code_is_no_error(tmp_path):
     rule, program = CASES["y = tl.exp(half)"]
     commented = program.replace("offsets < n", "offsets < n  # guards against out-of-bounds accesses")

@@ -60,7 +60,7 @@ class Rulebook:
     def explain(self, error: str) -> list[LintRule]:
         """The rules that recognise an error message, which may come from a terminal, pytest or a web page."""
         error = re.sub(r"\x1b\[[\d;]*m", "", error).translate(_TYPESET)
-        error = re.sub(r"(?m)^E +", "", error)
+        error = "\n".join(re.sub("^E +", "", line.rstrip()) for line in error.split("\n"))
         return [rule for rule in self.active if any(re.search(pattern, error) for pattern in rule.errors)]
 
 
