@@ -1,5 +1,8 @@
 """Triton's own launch machinery, on CPU tensors."""
 
+import dataclasses
+import importlib
+
 import pytest
 import torch
 import triton
@@ -9,6 +12,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import gems  # noqa: F401
 
 from .kernels import add, covering, tuned_add
+
+cpu_libdevice = importlib.import_module("triton.language.extra.cpu.libdevice")
 
 
 @pytest.mark.quick
@@ -91,3 +96,40 @@ def test_host_side_descriptors(padding):
     expected = torch.full((16, 32), 0.0 if padding == "zero" else torch.nan)
     expected[:11, :20], expected[13:] = 2 * source, 7
     torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+def test_every_option_of_a_gpu_is_accepted(vendor):
+    module = importlib.import_module(f"triton.backends.{vendor}.compiler")
+    options = module.CUDAOptions if vendor == "nvidia" else module.HIPOptions
+    defaults = {field.name: field.default for field in dataclasses.fields(options)}
+    x, out = torch.randn(50), torch.zeros(50)
+    add[(1,)](x, x, out, 50, BLOCK=64, **defaults)
+    assert torch.equal(out, x + x)
+
+
+@pytest.mark.parametrize("num_warps", [1, 32])
+def test_occupancy_arithmetic_leaves_a_program_for_each_thread(num_warps):
+    driver = triton.runtime.driver.active
+    device = driver.utils.get_device_properties(driver.get_current_device())
+    x = torch.zeros(50)
+    compiled = add[(1,)](x, x, x, 50, BLOCK=64, num_warps=num_warps)
+    assert (compiled.metadata.num_warps, compiled.n_spills) == (num_warps, 0)
+    assert device["max_num_regs"] // (compiled.n_regs * device["warpSize"] * num_warps) >= 1
+    assert device["max_shared_mem"] // compiled.metadata.shared >= 1
+    assert device["multiprocessor_count"] == torch.get_num_threads()
+
+
+@triton.jit
+def angles(data):
+    at = data + tl.arange(0, 8)
+    tl.store(at, cpu_libdevice.asin(tl.load(at)) + tl.extra.cpu.libdevice.atan(tl.load(at)))
+
+
+def test_libdevice_goes_by_the_back_ends_name():
+    backend = triton.runtime.driver.active.get_current_target().backend
+    assert importlib.import_module(f"triton.language.extra.{backend}.libdevice") is cpu_libdevice
+    data = torch.linspace(-1, 1, 8)
+    expected = data.asin() + data.atan()
+    angles[(1,)](data)
+    torch.testing.assert_close(data, expected)

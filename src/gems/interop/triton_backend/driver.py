@@ -9,6 +9,20 @@ from triton.backends.driver import DriverBase
 
 from .compiler import CPU_TARGET
 
+# Host code divides these by each other to size its grid. A CPU has no such limits, so they are nominal: the
+# device's are an A100's, and a kernel's are small enough for one program of 32 warps to fit.
+NOMINAL_PROPERTIES = {
+    "max_shared_mem": 166_912,
+    "max_num_regs": 65_536,
+    "max_threads_per_sm": 2048,
+    "warpSize": 32,
+    "sm_clock_rate": 1_410_000,  # kHz
+    "mem_clock_rate": 1_215_000,
+    "mem_bus_width": 5120,
+}
+REGISTERS_OF_A_KERNEL = 64
+SHARED_BYTES_OF_A_KERNEL = 16_384
+
 
 class _Utilities:
     """What `CompiledKernel` asks of a device."""
@@ -16,13 +30,13 @@ class _Utilities:
     def get_device_properties(self, device: Any) -> dict[str, int]:
         import torch
 
-        return {"max_shared_mem": 0, "multiprocessor_count": torch.get_num_threads()}
+        return {**NOMINAL_PROPERTIES, "multiprocessor_count": torch.get_num_threads()}
 
     def load_binary(self, name: str, binary: bytes, shared: int, device: Any) -> tuple[Any, ...]:
         from .launcher import Program
 
-        program, registers, spills, most_threads = Program(binary.decode()), 0, 0, 1 << 30
-        return program, program, registers, spills, most_threads
+        program, spills, most_threads = Program(binary.decode()), 0, 1 << 30
+        return program, program, REGISTERS_OF_A_KERNEL, spills, most_threads
 
     def unload_module(self, module: Any) -> None:
         """Native code stays loaded for the life of the process."""

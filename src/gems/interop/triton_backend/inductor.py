@@ -6,6 +6,7 @@ once gems is installed, and take the name `cpu` from the triton-cpu fork.
 
 import importlib.util
 import sys
+import warnings
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -15,7 +16,15 @@ _MODULE = "torch._inductor.async_compile"
 
 
 def _adapt(module: ModuleType) -> None:
-    submit = module.AsyncCompile.triton
+    submit = getattr(getattr(module, "AsyncCompile", None), "triton", None)
+    if submit is None:
+        warnings.warn(
+            f"{_MODULE} has changed, so its workers cannot compile Triton kernels for a CPU. "
+            "Set TORCHINDUCTOR_COMPILE_THREADS=1 if you ask it for those",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return
 
     @wraps(submit)
     def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
