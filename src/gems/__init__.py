@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import requirements as _requirements  # noqa: F401  First, so that nothing fails less clearly.
 from .backends.vendor import Vendor
+from .environment import is_switched_on as _is_switched_on
 from .interop.triton_backend.install import install as _install_cpu_back_end
 from .warning import KernelWarning
 
@@ -75,3 +76,5 @@ def __dir__() -> list[str]:
 
 
 _install_cpu_back_end()
+if _is_switched_on("GEMS_CUDA_ON_CPU"):
+    _pkgutil.resolve_name(f"{__name__}.cuda_on_cpu:activate")()

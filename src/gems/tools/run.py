@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import gems
 
+from .. import cuda_on_cpu
 from ..backends.selection import selected_backend
 from ..dispatch.names import meanings_on, overloads_named
 from ..dispatch.policy import RANDOM_CHOICES
@@ -36,6 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"with --compare: timed runs of each side (default: {_REPEATS})",
     )
     parser.add_argument("--json", action="store_true", help="with --compare: print JSON")
+    parser.add_argument(
+        "--cuda-on-cpu", action="store_true",
+        help='make "cuda" mean the CPU, in child processes too, to run GPU code without a GPU',
+    )  # fmt: skip
     parser.add_argument("--force", action="store_true", help="use gems even where stock torch is faster")
     parser.add_argument(
         "--random", choices=RANDOM_CHOICES,
@@ -65,6 +70,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _run_once(script: Script, arguments: argparse.Namespace) -> int:
     if arguments.json or arguments.repeats is not None:
         raise UserError("--json and --repeats need --compare")
+    if arguments.cuda_on_cpu:
+        cuda_on_cpu.activate()
     with _as_user_errors():
         only, unused, forced = map(_op_names, (arguments.only, arguments.unused, arguments.force_ops))
         gems.enable(only, unused, force=arguments.force or forced, random=arguments.random)
@@ -80,6 +87,8 @@ def _run_once(script: Script, arguments: argparse.Namespace) -> int:
 def _compare(script: Script, arguments: argparse.Namespace) -> int:
     if arguments.force or arguments.force_ops is not None:
         raise UserError("--compare finds out what to force, so it takes neither --force nor --force-ops")
+    if arguments.cuda_on_cpu:
+        raise UserError("--compare takes no --cuda-on-cpu, which slows every call on every side")
     repeats = _REPEATS if arguments.repeats is None else arguments.repeats
     if repeats < 1:
         raise UserError("--repeats must be at least 1")

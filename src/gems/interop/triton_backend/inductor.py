@@ -4,13 +4,12 @@ A `triton.backends` entry point would reach them too, but it would run in every 
 once gems is installed, and take the name `cpu` from the triton-cpu fork.
 """
 
-import importlib.util
-import sys
 import warnings
 from functools import wraps
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from ..after_import import after_import
 
 _MODULE = "torch._inductor.async_compile"
 
@@ -35,32 +34,5 @@ def _adapt(module: ModuleType) -> None:
     module.AsyncCompile.triton = triton
 
 
-class _AdaptOnImport:
-    """A finder that finds nothing of its own. Importing Inductor up front would take seconds."""
-
-    is_searching = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != _MODULE or self.is_searching:
-            return None
-        self.is_searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self.is_searching = False
-        if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_adapt(module: ModuleType) -> None:
-                execute(module)
-                _adapt(module)
-
-            spec.loader.exec_module = execute_and_adapt
-        return spec
-
-
 def reach_workers() -> None:
-    if _MODULE in sys.modules:
-        _adapt(sys.modules[_MODULE])
-    else:
-        sys.meta_path.insert(0, _AdaptOnImport())
+    after_import(_MODULE, _adapt)

@@ -1,0 +1,45 @@
+"""Who is told of a GPU. torch, Triton and gems are not: they would call its driver."""
+
+import inspect
+from functools import cache
+from types import FrameType
+
+import torch
+
+_TOLD_THE_TRUTH = ("torch.", "triton.", "gems.", "functorch.")
+# These parts of torch only pass a user's device on, and must agree with the user about it.
+_EXCEPT = (
+    "torch.amp.",
+    "torch.cuda.amp.",
+    "torch.nn.modules.",
+    "torch.utils.checkpoint.",
+    "torch.utils.data.",
+)
+_FX_GRAPH = "<eval_with_key>"  # Its devices are those that torch saw when it traced.
+
+
+@cache
+def sees_cuda(module: str) -> bool:
+    return not f"{module}.".startswith(_TOLD_THE_TRUTH) or f"{module}.".startswith(_EXCEPT)
+
+
+def calling_module() -> str:
+    """That of whoever called the function that calls this one."""
+    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    return _module_of(caller)
+
+
+def caller_sees_cuda() -> bool:
+    """Of whoever called the function that calls this one. Dynamo has no frames, and traces users' code."""
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    return sees_cuda(_module_of(caller))
+
+
+def _module_of(frame: FrameType | None) -> str:
+    if frame is None:
+        return ""
+    return (
+        "torch.fx" if frame.f_code.co_filename.startswith(_FX_GRAPH) else str(frame.f_globals.get("__name__"))
+    )

@@ -1,0 +1,104 @@
+"""`gems run --cuda-on-cpu`, each time in a process of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gems import cuda_on_cpu
+from gems.tools.cli import main
+
+ROOT = Path(__file__).parents[2]
+NOTICE = "Timings are not a GPU's"
+
+FAMILY = """
+import multiprocessing, subprocess, sys
+import torch
+
+def on_device():
+    return torch.ones(2, device="cuda").is_cuda
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(on_device), flush=True)
+    for child in sys.argv[1:]:
+        subprocess.run([sys.executable, "-c", child], check=True)
+"""
+
+
+def run(*words, folder=ROOT, **variables):
+    command = [sys.executable, "-m", "gems", "run", "--cuda-on-cpu", *map(str, words)]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return subprocess.run(command, cwd=folder, env=environment | variables, capture_output=True, text=True)
+
+
+def check_suite(*words, **options):
+    done = run("-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *words, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stderr.count(NOTICE) == 1
+    assert not re.search(r"SKIPPED(?!.*could not import)", done.stdout), done.stdout
+
+
+def test_the_imitation(mode):
+    check_suite("--mode", mode, "--ignore-glob", "*/libraries/*", "tests/cuda_on_cpu/imitated")
+
+
+@pytest.mark.parametrize("library", ["liger_kernel", "fla"])
+def test_a_library(library, mode):
+    pytest.importorskip(library)
+    tests = f"tests/cuda_on_cpu/imitated/libraries/test_{library}.py"
+    check_suite("--mode", mode, tests, GEMS_AUTOTUNE="first")
+
+
+def test_children_join_in_once_they_import_torch_or_triton(tmp_path, mode):
+    (tmp_path / "family.py").write_text(FAMILY)
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("OWNER = 'the user'")
+    children = {
+        "import sitecustomize, sys; print(sitecustomize.OWNER, 'gems' in sys.modules)": "the user False"
+    }
+    if mode == "full":
+        ask = "import triton; print(triton.runtime.driver.active.get_active_torch_device())"
+        children |= {f"import {first}; {ask}": "cuda:0" for first in ("triton", "gems.ops", "torch.nn")}
+    paths = os.pathsep.join([str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    done = run(tmp_path / "family.py", *children, PYTHONPATH=paths)
+    assert done.stdout.splitlines() == ["True", *children.values()], done.stderr
+    assert done.stderr.count(NOTICE) == 1
+
+
+def test_what_it_does_not_combine_with(capsys, monkeypatch):
+    assert main(["run", "--cuda-on-cpu", "--compare", __file__]) == 2
+    monkeypatch.setenv("GEMS_TRITON_HOOKS", "0")
+    assert main(["run", "--cuda-on-cpu", __file__]) == 2
+    assert re.search(r"--compare takes no.*\n.*GEMS_TRITON_HOOKS is 0", capsys.readouterr().err)
+    assert cuda_on_cpu.VARIABLE not in os.environ
+
+
+def run_ci(project, *words):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    return subprocess.run(["sh", project / "ci.sh", *words], env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(ROOT / "examples/kernel_project", tmp_path / "project")
+
+
+def test_the_example_projects_ci_passes(project):
+    done = run_ci(project)
+    assert done.returncode == 0 and re.search(r"= 5 passed in", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.full
+def test_the_example_projects_ci_finds_a_load_past_the_end(project):
+    source = project / "gated_norm.py"
+    source.write_text(
+        source.read_text().replace("weight_ptr + columns, mask,", "weight_ptr + columns, columns <= width,")
+    )
+    done = run_ci(project, "-x")
+    assert done.returncode == 1 and re.search(r"KernelBoundsError: .*gated_norm.py.*offset 100", done.stdout)
