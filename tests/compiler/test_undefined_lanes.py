@@ -1,5 +1,6 @@
 """Checked mode follows the lanes that a masked load without `other` leaves undefined."""
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -7,7 +8,8 @@ import triton.language as tl
 
 from gems.runtime.errors import KernelCheckError
 
-from .sources import assert_equal, jit, small_integers
+from .fuzz.trial import Trial
+from .sources import assert_equal, jit, launch, small_integers
 
 HEAD = """
 @triton.jit(debug=True)
@@ -127,6 +129,19 @@ def test_discarded_lanes_are_no_fault(source, monkeypatch):
     monkeypatch.setenv("GEMS_CHECK", "0")
     assert result.any()
     assert_equal(result, run(source, 11))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(k, marks=pytest.mark.full) for k in range(8, 80))]
+)
+def test_a_random_kernel_is_reported_if_other_would_change_its_results(seed):
+    without, *filled = (Trial(seed, other=other) for other in (None, 1, 7, 100))
+    results = [zip(without.expected, trial.expected, strict=True) for trial in filled]
+    if all(np.array_equal(*pair, equal_nan=True) for pairs in results for pair in pairs):
+        without.check(launch)
+    else:
+        with pytest.raises(KernelCheckError, match="masked-off lanes"):
+            without.check(launch)
 
 
 def test_it_can_be_left_out(monkeypatch):

@@ -32,8 +32,8 @@ class Generator:
     With an `operand`, the kernel starts with a product, and all its products multiply that type.
     """
 
-    def __init__(self, seed, operand=None):
-        self.random = random.Random(seed)
+    def __init__(self, seed, operand=None, other=2):
+        self.random, self.other = random.Random(seed), other
         self.operands = [operand] if operand else ["float32", *TOTALS]
         self.pick, self.chance = self.random.choice, lambda p: self.random.random() < p
         self.dtypes = [self.pick(INTEGERS + FLOATS) for _ in range(ARRAYS)]
@@ -128,7 +128,9 @@ class Generator:
     def load(self, shape):
         array = self.random.randrange(ARRAYS)
         pointers, mask = f"p{array} + {self.offsets(shape, False)}", self.mask(shape)
-        return self.define(f"tl.load({pointers}{mask and f', {mask}, 2'})", shape, self.dtypes[array])
+        return self.define(
+            f"tl.load({pointers}{mask and f', {mask}, {self.other}'})", shape, self.dtypes[array]
+        )
 
     def store(self, x):
         array = self.random.randrange(ARRAYS)

@@ -23,7 +23,7 @@ def _selected(pointer, mask, values):
 
 
 def load(pointer, mask=True, other=0):
-    offsets, mask, others = _selected(pointer, mask, other)
+    offsets, mask, others = _selected(pointer, mask, other or 0)
     block = others.astype(pointer.memory.dtype)
     block[mask] = pointer.memory[offsets]
     return block

@@ -22,8 +22,8 @@ def remainder(x, y):
 class Trial:
     """One seed's kernel and arguments, and what numpy makes of them."""
 
-    def __init__(self, seed, operand=None):
-        generator, random = Generator(seed, operand), np.random.default_rng(seed)
+    def __init__(self, seed, operand=None, other=2):
+        generator, random = Generator(seed, operand, other), np.random.default_rng(seed)
         programs = int(random.integers(1, 4))
         self.grid = (programs,)
         self.scalars = [int(random.integers(*bounds)) for bounds in ((0, 71), (1, 4), (0, 4))]
