@@ -186,6 +186,7 @@ def test_operands_and_results():
         asm("add.f32 $0, $0, $2", "x, tl.max(x)", "tl.float32", "=f,0,f,~{memory}"): x + x.max(),
         asm("mov.u32 $0, 7", "", constraints="=r"): torch.tensor(7, dtype=torch.int32),
         asm("selp.f32 $0, $1, 0.0, $2", "x, x > 0", "tl.float32", "=f,f,b"): x.relu(),
+        asm("griddepcontrol.wait; // dummy $0", "", constraints="=r"): torch.tensor(0, dtype=torch.int32),
         "tl.reduce(x, 1, larger)": x.amax(1),
     }
     check(cases, x=x, small=small, larger=larger)
@@ -201,8 +202,7 @@ def test_operands_and_results():
         ("add.cc.u32 $0, $1, $1", "=r,r", "has `.cc`, which gems does not translate"),
         ("add.s16x2 $0, $1, $1", "=r,r", "needs one of the types"),
         ("add.s32 $0, $1", "=r,r", "needs 3 operands"),
-        ("add.s32 $0, $0, $1", "=r,r", "needs `$0`, which has no value"),
-        ("", "=r,r", "its result needs `$0`"),
+        (".reg .b32 t; add.s32 $0, t, $1", "=r,r", "needs `t`, which has no value"),
         ("mov.b32 $0, $1", "=r,r,r", "needs 1 outputs and 1 inputs"),
         ("mov.b32 $0, $1; }", "=r,r", "closes no brace"),
     ],

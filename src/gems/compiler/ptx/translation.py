@@ -36,11 +36,10 @@ def translate(op: Op, packs: list[list[Value]], shape: Shape, ops: list[Op]) -> 
         for statement in statements(op.attributes["asm_string"]):
             culprit = f"`{statement.text}`"
             _execute(statement, registers)
-        culprit = "its result"
-        return [[x for name, type_ in names for x in _read(registers, name, type_)] for names in outputs]
     except PtxError as error:
         why = f"is GPU inline assembly that cannot run on a CPU: {culprit} {error}"
         raise op.unsupported(f"{why}; use tl or libdevice functions") from None
+    return [[x for name, type_ in names for x in _read(registers, name, type_)] for names in outputs]
 
 
 def _register_type(value: Value, pack: int) -> Type:
@@ -71,8 +70,8 @@ def _bind(op: Op, packs: list[list[Value]], registers: Registers) -> list[list[t
         registers.declare(f"${k}", _BITS_OF_CONSTRAINT[letter])
         if is_tied:
             registers.scopes[f"${k}"] = registers.scopes[f"${int(constraint)}"]
-        if k >= first_input:
-            registers.write(f"${k}", inputs[k - first_input])
+        # Triton insists on a result, so assembly that has none leaves a dummy unwritten.
+        registers.write(f"${k}", inputs[k - first_input] if k >= first_input else registers.read("0", I1))
     return outputs
 
 
@@ -85,7 +84,7 @@ def _execute(statement: Statement, registers: Registers) -> None:
         registers.enter_scope()
     elif statement.name == "}":
         registers.leave_scope()
-    else:
+    elif statement.name != "griddepcontrol":  # On a CPU, one launch ends before the next begins.
         instruction = Instruction(statement, registers)
         _dispatch(instruction)
         if instruction.modifiers:
