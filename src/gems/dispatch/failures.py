@@ -38,24 +38,30 @@ def plan_or_warn(
     """`Planning.plan`, with a plan that declines in place of a failure that would only happen again."""
     try:
         return planning.plan(arguments, run_now)
-    except (NeedsData, KernelAssertionError, KernelCheckError, torch.OutOfMemoryError):
-        raise
-    except BuildError as error:
+    except Exception as error:
+        reason = warn_of_failure(planning.operator.name, error)
+    return Plan(torch.device(planning.backend.device_type), [], reason)
+
+
+def warn_of_failure(name: str, error: Exception) -> str:
+    """Returns the reason to decline. Raises the error if it is meant for the caller."""
+    if isinstance(error, NeedsData | KernelAssertionError | KernelCheckError | torch.OutOfMemoryError):
+        raise error
+    if isinstance(error, BuildError):
         cause: BaseException = error.__cause__ or error
         while isinstance(cause.__cause__, CompilationError):  # To the innermost function.
             cause = cause.__cause__
         if isinstance(cause, torch.OutOfMemoryError):
             raise cause from None
         reason, explanation = "kernel failed to compile", "having failed to build a kernel"
-    except Exception as error:
+    else:
         reraise_if_foreign(error)
         cause, reason, explanation = error, "planner failed", "because of a bug in its planner"
-    name = planning.operator.name
     if name not in _warned:
         message = f"gems leaves {name} to torch, {explanation}: {type(cause).__name__}: {cause}"
         warnings.warn(message, KernelWarning, stacklevel=_frames_within_gems() + 1)
         _warned.add(name)
-    return Plan(torch.device(planning.backend.device_type), [], reason)
+    return reason
 
 
 def _frames_within_gems() -> int:

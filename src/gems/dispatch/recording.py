@@ -77,7 +77,7 @@ class Calls:
         self._seen = None
 
 
-recorders: list[Callable[[str, str | None], Any]] = []  # What the Python entries tell each outcome to.
+recorders: list[Callable[..., Any]] = []  # What the Python entries and graphs tell each outcome to.
 
 
 @contextmanager

@@ -68,6 +68,11 @@ def custom_op(
     return declare
 
 
+def operator_of(overload: Overload) -> Operator | None:
+    """None unless it is one of the custom ops declared here."""
+    return _operators.get(overload)
+
+
 def with_shortcut(overload: Overload) -> Callable[..., Any]:
     """Calls the op, past the dispatcher where that would only cost time. Numbers are not converted."""
     entries = _entries[overload]

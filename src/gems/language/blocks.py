@@ -45,6 +45,27 @@ def scan_with(blocks, axis, combine, _semantic=None, _generator=None):
     return tl.associative_scan(blocks, axis, combine.value, _semantic=_semantic, _generator=_generator)
 
 
+@tl.core.builtin
+def concatenated(*tuples, _semantic=None):
+    """Triton's own `+` fails on a tuple that holds None."""
+    return tl.tuple([tl.constexpr(None) if item is None else item for each in tuples for item in each])
+
+
+@tl.core.builtin
+def result_at(results, index, _semantic=None):
+    """One of a formula's results. A formula with only one returns no tuple."""
+    return results[index] if isinstance(results, tl.tuple) else results
+
+
+@triton.jit
+def as_if_reloaded(x, STORED: tl.constexpr, VIEWED: tl.constexpr, WANTED: tl.constexpr):
+    """What `read_operand` would give for `x`, had it been stored in one dtype and loaded in another."""
+    x = convert(x, STORED)
+    if VIEWED != STORED:
+        x = x.to(VIEWED, bitcast=STORED != tl.int1 and VIEWED != tl.int1)
+    return widen(convert(x, WANTED))
+
+
 @triton.jit
 def unravel(position, sizes):
     """The coordinates of a row-major `position` in `sizes`, of which the first is not looked at."""

@@ -15,7 +15,7 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 # Larger values are specialised. No sum of two smaller ones overflows 64 bits.
@@ -326,9 +326,14 @@ def specialised(value: Any) -> Any:
     return int(value) if type(value) is SymInt else value
 
 
+def identity_of(size: int) -> Hashable:
+    """Equal only for sizes that are known to be equal. Unlike a hash of the size, it specialises none."""
+    return (size.register,) if type(size) is SymInt else size  # type: ignore[attr-defined]
+
+
 def distinct(sizes: Iterable[int]) -> list[int]:
-    """Without those that are known to equal an earlier one. Unlike a set, it specialises none."""
-    return list({(id(size),) if type(size) is SymInt else size: size for size in sizes}.values())
+    """Without those that are known to equal an earlier one."""
+    return list({identity_of(size): size for size in sizes}.values())
 
 
 def minimum(first: int, *others: int) -> int:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -36,6 +36,7 @@ from .steps import (
 from .values import Argument, buffers_in
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 active: ContextVar[Builder] = ContextVar("builder")
 
@@ -63,6 +64,7 @@ class Builder:
         self.layouts: dict[Buffer, Array] = {}  # Of the tensor that holds each buffer.
         self.written: set[Buffer] = set()  # Among the arguments, as the schema says.
         self.may_coincide: set[tuple[Buffer, Buffer]] = set()  # An output, and an input that it may be.
+        self.may_decline_late = False  # A kernel may give up on a valid call.
 
     def add_buffer(
         self, buffer: Buffer, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
@@ -70,6 +72,14 @@ class Builder:
         require(dtype in self.dtypes and dtype not in self.backend.missing_dtypes, f"dtype {name_of(dtype)}")
         self.layouts[buffer] = Array(buffer, tuple(shape), Strides(strides), dtype)
         return self.layouts[buffer]
+
+    def call_template(self, template: Callable[..., None], *arguments: Any, **named: Any) -> None:
+        template(*arguments, **named)
+
+    def guard_storage_size(self, argument: Array, size: int, reason: str) -> None:
+        require(argument.buffer and argument.buffer.is_argument, reason)
+        assert argument.buffer
+        self.guards.append(StorageSize(reason, argument.buffer, size))
 
     def finish(self, result: Any, *, goes_on: bool = False) -> Plan:
         """The plan of what was recorded since the last `finish`. If planning goes on, nothing is freed."""
@@ -90,6 +100,16 @@ class Builder:
 
     def declined(self, reason: str) -> Plan:
         return Plan(self.device, [*self.settings.values()], reason)
+
+
+def fusible(template: Callable[P, None]) -> Callable[P, None]:
+    """Marks a template whose calls a graph's builder holds back, to fuse them before it launches any."""
+
+    @wraps(template)
+    def call(*arguments: P.args, **named: P.kwargs) -> None:
+        active.get().call_template(template, *arguments, **named)
+
+    return call
 
 
 def on_cpu() -> bool:
@@ -114,9 +134,12 @@ def default_dtype() -> torch.dtype:
 
 def guard_storage_size(argument: Array, size: int, reason: str) -> None:
     """Declines each call in which the argument's whole storage has another size in bytes."""
-    require(argument.buffer and argument.buffer.is_argument, reason)
-    assert argument.buffer
-    active.get().guards.append(StorageSize(reason, argument.buffer, size))
+    active.get().guard_storage_size(argument, size, reason)
+
+
+def may_decline_late() -> None:
+    """Says that a kernel's assertion can fail on valid arguments, so torch must still be able to take over."""
+    active.get().may_decline_late = True
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None = None) -> Array:

@@ -15,6 +15,7 @@ from .steps import (
     HostCall,
     Launch,
     Step,
+    TorchCall,
 )
 from .values import buffers_in
 
@@ -27,6 +28,8 @@ def buffers_of(step: Step) -> Iterable[Buffer]:
             return [*step.reads, *step.writes]
         case HostCall():
             return buffers_in(step.arguments)
+        case TorchCall():
+            return [*buffers_in(step.arguments), *step.results]
         case BumpVersion():
             return step.buffers
         case Alias():
@@ -56,10 +59,11 @@ def memory_guards(
             yield Disjoint("overlapping output", out, other, is_harmless)
 
 
-def with_frees(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
-    """Each temporary that is not `kept` is freed after the last step that uses it."""
+def with_frees(steps: Sequence[Step], kept: Collection[Buffer], others: Iterable[Buffer] = ()) -> list[Step]:
+    """Each temporary, and each of `others`, is freed after the last step that uses it, unless it is `kept`."""
     aliased = [step.target.buffer for step in steps if isinstance(step, Alias)]
-    unfreed = {step.buffer for step in steps if isinstance(step, Allocate)}.difference(kept, aliased)
+    allocated = {step.buffer for step in steps if isinstance(step, Allocate)}
+    unfreed = allocated.union(others).difference(kept, aliased)
     backwards: list[Step] = []
     for step in reversed(steps):
         for buffer in buffers_of(step):

@@ -125,8 +125,11 @@ class PythonRunner:
                 return [self._call(torch.autograd.graph.increment_version, list(buffers))]
             case steps.HostCall(function, arguments):
                 return [f"{self._name(step)} = {self._call(function, *arguments)}"]
+            case steps.TorchCall(function, arguments, results):
+                call = f"[{', '.join(map(self._holder, results))}] = {self._call(function, *arguments)}"
+                return [call, *(self._fetch_address(each) for each in results if each in self.layouts)]
             case steps.Free(buffer):
-                return [f"del {self._holder(buffer)}"]
+                return [f"{self._holder(buffer)} = None"]
 
     def _launch(self, step: steps.Launch) -> str:
         call = step.executable
@@ -135,12 +138,15 @@ class PythonRunner:
             return (
                 f"{self._bind(call.run)}([{', '.join(map(self._word, call.values))}], {self._spell(owners)})"
             )
-        header = struct.pack(f"={len(call.header)}q", *call.header)
         formats = "".join(_FORMATS.get(each.type, "q") for each in call.values)
-        pack = _packer(f"={len(header)}s{formats}")
-        block = f"{self._bind(pack)}({', '.join([self._bind(header), *map(self._word, call.values)])})"
+        pack = _packer(f"={8 * len(call.header)}s{formats}")
+        words = [self._bind_header(call.header), *map(self._word, call.values)]
+        block = f"{self._bind(pack)}({', '.join(words)})"
         run = self._bind(packed_function(call.function))
         return f"if status := {run}({block}): {self._bind(call.fail)}(status)"
+
+    def _bind_header(self, words: Sequence[int]) -> str:
+        return self._bind(struct.pack(f"={len(words)}q", *words))
 
     def _word(self, value: Value) -> str:
         """An address or a number."""

@@ -144,13 +144,26 @@ class HostCall(Deferred):
 
 
 @dataclass(frozen=True, eq=False)
+class TorchCall:
+    """Leaves one op of a graph to torch. `function` returns what each of `results` is to hold.
+
+    A buffer without a layout holds any Python object, which no kernel sees.
+    """
+
+    function: Callable[..., Sequence[Any]]
+    arguments: tuple[Any, ...]
+    results: Sequence[Buffer]
+    writes: Sequence[Buffer] = ()  # Among the arguments.
+
+
+@dataclass(frozen=True, eq=False)
 class Free:
-    """A temporary has had its last use."""
+    """A temporary has had its last use; or an argument in a list, which the plan then drops from it."""
 
     buffer: Buffer
 
 
-Step = Allocate | Alias | Resize | Launch | DrawSeed | BumpVersion | HostCall | Free
+Step = Allocate | Alias | Resize | Launch | DrawSeed | BumpVersion | HostCall | TorchCall | Free
 
 
 @dataclass(frozen=True, eq=False)

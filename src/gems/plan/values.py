@@ -47,6 +47,14 @@ def buffers_in(value: Any) -> Iterator[Buffer]:
     """Of the arrays in a value, which may be a list or a tuple of others."""
     if isinstance(value, Array) and value.buffer:
         yield value.buffer
+    elif isinstance(value, Buffer):
+        yield value
+    elif isinstance(value, Item):
+        yield from buffers_in(value.array)
+    elif isinstance(value, Converted):
+        yield from buffers_in(value.value)
+    elif isinstance(value, Computed):
+        yield from buffers_in(value.arguments)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from buffers_in(item)

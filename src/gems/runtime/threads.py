@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 from . import libc, libraries, native
 from .native import (
@@ -49,19 +50,19 @@ class Launch(Struct):
     arguments: Trailing[int]
 
 
-class _Cursor(Struct):
+class Cursor(Struct):
     """How many programs of one thread's share are taken. It has a cache line to itself."""
 
     taken: int
     padding: int = at(_CACHE_LINE - 8)
 
 
-class _Team(Struct):
+class Team(Struct):
     launch: Launch
     programs: int
     threads: int
     status: int  # Of the first program that failed.
-    cursors: Pointer[_Cursor]
+    cursors: Pointer[Cursor]
 
 
 class _State(Struct):
@@ -79,15 +80,15 @@ def get_num_threads() -> i32: ...
 
 
 @extern("omp_get_thread_num")
-def _omp_get_thread_num() -> i32: ...
+def thread_number() -> i32: ...
 
 
 @extern("GOMP_parallel")
-def _gomp_parallel(function: int, data: int, threads: int, flags: int) -> None: ...
+def gomp_parallel(function: int, data: int, threads: int, flags: int) -> None: ...
 
 
 @extern("_ZN5torch8profiler4impl15profilerEnabledEv")
-def _is_profiling() -> u8: ...
+def is_profiling() -> u8: ...
 
 
 @extern("aoti_record_function_start")
@@ -126,7 +127,7 @@ def _scratch(needed: int) -> int:
     return arena.address + _CACHE_LINE
 
 
-def _run_programs(launch: Launch, first: int, end: int) -> int:
+def run_programs(launch: Launch, first: int, end: int) -> int:
     scratch, grid = _scratch(launch.scratch_bytes), on_stack(i32, 3)
     if not scratch:
         return NO_MEMORY
@@ -149,14 +150,14 @@ def _run_programs(launch: Launch, first: int, end: int) -> int:
     return 0
 
 
-def _work(team: _Team) -> None:
-    me, batch = _omp_get_thread_num(), team.programs // team.threads // _BATCHES_IN_A_SHARE + 1
+def work(team: Team) -> None:
+    me, batch = thread_number(), team.programs // team.threads // _BATCHES_IN_A_SHARE + 1
     for turn in range(team.threads):
         owner = (me + turn) % team.threads
         start, end = team.programs * owner // team.threads, team.programs * (owner + 1) // team.threads
         first = start + atomic_add(team.cursors[owner].taken, batch)
         while first < end:
-            status = _run_programs(team.launch, first, min(first + batch, end))
+            status = run_programs(team.launch, first, min(first + batch, end))
             if status:
                 compare_and_swap(team.status, 0, status)
                 return
@@ -167,14 +168,14 @@ def _run_grid(launch: Launch) -> int:
     programs = launch.x * launch.y * launch.z
     threads = get_num_threads() if launch.is_threaded else 1
     if threads <= 1:
-        return _run_programs(launch, 0, programs)
-    team = on_stack(_Team, 1)[0]
+        return run_programs(launch, 0, programs)
+    team = on_stack(Team, 1)[0]
     team.launch, team.programs, team.threads, team.status = launch, programs, threads, 0
-    team.cursors = on_stack(_Cursor, threads)
+    team.cursors = on_stack(Cursor, threads)
     for thread in range(threads):
         team.cursors[thread].taken = 0
     # The team always has torch's size: libgomp ends and restarts threads whenever that changes.
-    _gomp_parallel(address_of(_work), team.address, threads, 0)
+    gomp_parallel(address_of(work), team.address, threads, 0)
     return team.status
 
 
@@ -186,7 +187,7 @@ def _nanoseconds() -> int:
 
 def _launch(launch: Launch) -> int:
     state, event = static(_State), on_stack(int, 1)
-    is_shown = _is_profiling() and not _start_event(launch.name, 0, 0, 0, event.address)
+    is_shown = is_profiling() and not _start_event(launch.name, 0, 0, 0, event.address)
     start = _nanoseconds() if state.is_timing else 0
     status = _run_grid(launch)
     if start:
@@ -198,9 +199,14 @@ def _launch(launch: Launch) -> int:
 
 @cache
 def _loaded() -> native.Program:
+    return load_with_threads(_launch, _State)
+
+
+def load_with_threads(*roots: Any) -> native.Program:
+    """Native code that calls the functions here. Each such program has arenas of its own."""
     if not libraries.bound_by_torch("GOMP_parallel"):
         raise RuntimeError("gems runs CPU kernels on torch's OpenMP threads, which this build of torch lacks")
-    program = native.load(_initialise, _launch, _State, find=_find)
+    program = native.load(_initialise, *roots, find=_find)
     if program.function(_initialise)():
         raise OSError("gems could not create a thread-local key")
     return program
@@ -208,7 +214,7 @@ def _loaded() -> native.Program:
 
 def _find(symbol: str) -> int:
     """Kernels still run on a torch that has changed its profiler's functions. They are then not shown."""
-    profilers = [native.symbol_of(each) for each in (_is_profiling, _start_event, _end_event)]
+    profilers = [native.symbol_of(each) for each in (is_profiling, _start_event, _end_event)]
     if symbol in profilers and not all(map(libraries.bound_by_torch, profilers)):
         return native.load(_no_profiler).address(_no_profiler)
     return native.resolve(symbol)

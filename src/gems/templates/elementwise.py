@@ -17,7 +17,7 @@ from ..language.blocks import TilePlace, apply_formula, offset_of, read_tile, st
 from ..meta.array import Array, Strides
 from ..meta.shapes import Shape, cdiv, coalesce
 from ..meta.symbolic import minimum
-from ..plan.builder import active
+from ..plan.builder import active, fusible
 from ..plan.launch import launch
 from .operands import Operands
 from .tile_config import RowTiles
@@ -61,6 +61,7 @@ def _elementwise(
         store(outputs[k] + offset_of(coordinates, output_strides[k]), results[k], active)
 
 
+@fusible
 def elementwise(formula: JITFunction, out: Array | Sequence[Array], *operands: Any) -> None:
     """Stores `formula(*operands)` at each element of `out`, which may be several arrays of one shape.
 

@@ -11,21 +11,15 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ..language.blocks import TilePlace, apply_formula, offset_of, read_tile, store, unravel
+from ..language.blocks import TilePlace, apply_formula, concatenated, offset_of, read_tile, store, unravel
 from ..meta.array import Array, Strides
-from ..plan.builder import empty
+from ..plan.builder import empty, fusible
 from ..plan.launch import launch
 from .copying import copy
 from .elementwise import elementwise
 from .operands import Operands
 from .reduction import Reduction, reduce, reduced_shape, shape_of, total_of_part, total_of_step
 from .reduction_tiling import LoopBounds, ReductionTiling, locate, locate_result
-
-
-@tl.core.builtin
-def _concatenated(*tuples, _semantic=None):
-    """Triton's own `+` fails on a tuple that holds None."""
-    return tl.tuple([tl.constexpr(None) if item is None else item for each in tuples for item in each])
 
 
 @triton.jit
@@ -74,15 +68,15 @@ def _normalize(
         statistics += (tl.expand_dims(totals[k], TILE.AXIS),)
     if ONE_STEP:
         _map_step(
-            tile, first, bounds, outputs, output_strides, _concatenated(statistics, operands, extras),
-            _concatenated(nones, strides, extra_strides), _concatenated(nones, types, extra_types),
+            tile, first, bounds, outputs, output_strides, concatenated(statistics, operands, extras),
+            concatenated(nones, strides, extra_strides), concatenated(nones, types, extra_types),
             FORMULA, TILE,
         )  # fmt: skip
     else:
         for step in range(bounds.steps):
             _map_step(
-                tile, step, bounds, outputs, output_strides, _concatenated(statistics, operands, extras),
-                _concatenated(nones, strides, extra_strides), _concatenated(nones, types, extra_types),
+                tile, step, bounds, outputs, output_strides, concatenated(statistics, operands, extras),
+                concatenated(nones, strides, extra_strides), concatenated(nones, types, extra_types),
                 FORMULA, TILE,
             )  # fmt: skip
 
@@ -92,6 +86,7 @@ def _normalize(
             store(saved[k] + offsets, totals[k], exists)
 
 
+@fusible
 def normalize(
     reduction: Reduction,
     formula: JITFunction,

@@ -14,7 +14,7 @@ from ..language.combiners import total_type
 from ..meta.array import Array, Strides
 from ..meta.declining import require
 from ..meta.shapes import Shape, wrap_dims
-from ..plan.builder import empty, on_cpu
+from ..plan.builder import empty, fusible, on_cpu
 from ..plan.launch import launch
 from .operands import Operands
 from .reduction_tiling import LoopBounds, ReductionTiling, locate, locate_result, steps_of
@@ -185,6 +185,7 @@ def shape_of(operands: Sequence[Any]) -> Shape:
     return getattr(operands[0], "operand", operands[0]).shape
 
 
+@fusible
 def reduce(
     reduction: Reduction,
     out: Array | Sequence[Array],

@@ -9,18 +9,26 @@ import triton.language as tl
 
 from ...language.blocks import convert, store, unravel, widen
 from ...language.combiners import plus
+from ...templates.epilogue import store_epilogue
 from ...templates.reduction import combined
 
 
 @triton.jit
-def _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, batch, rows, columns, mask):
+def _finish(
+    total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, epilogue, batch, rows, columns, mask
+):  # fmt: skip
     if alpha is not None:
         total *= alpha
     if addend_ptr is not None:
         at = batch * addend_strides[0] + rows * addend_strides[1] + columns * addend_strides[2]
         addend = widen(tl.load(addend_ptr + at, mask))
         total += addend if beta is None else addend * beta
-    store(out_ptr + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, mask)
+    if out_ptr is None:
+        store_epilogue(epilogue, total, (batch, rows, columns), mask)
+    else:
+        store(
+            out_ptr + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, mask
+        )
 
 
 @triton.jit
@@ -41,7 +49,7 @@ def _load_described(tiles, row, column, strides):
 @triton.jit
 def tiled_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
-    m, n, k, tile_m, tile_n, part_k, parts,
+    epilogue, m, n, k, tile_m, tile_n, part_k, parts,
     TOTAL: tl.constexpr, PRECISION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, USE_TMA: tl.constexpr = False,
 ):  # fmt: skip
@@ -80,14 +88,16 @@ def tiled_product(
             a_ptrs += BLOCK_K * a_strides[2]
             b_ptrs += BLOCK_K * b_strides[1]
         total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=TOTAL)
-    mask = in_rows & in_columns
-    _finish(total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, rows, columns, mask)
+    _finish(
+        total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, epilogue, matrix, rows, columns,
+        in_rows & in_columns,
+    )  # fmt: skip
 
 
 @triton.jit
 def row_product(
     out_ptr, out_strides, a_ptr, a_strides, b_ptr, b_strides, addend_ptr, addend_strides, alpha, beta,
-    m, n, k, part_k, parts,
+    epilogue, m, n, k, part_k, parts,
     TOTAL: tl.constexpr, K_AXIS: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
     BANDS: tl.constexpr, INDEX: tl.constexpr, DEFERRED: tl.constexpr = False,
 ):  # fmt: skip
@@ -122,6 +132,6 @@ def row_product(
     for each in tl.static_range(BANDS):
         total, columns = tl.sum(totals[each], K_AXIS) if DEFERRED else totals[each], places + each * band
         _finish(
-            total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, matrix, row, columns,
-            columns < tl.minimum((each + 1) * band, n),
+            total, out_ptr, out_strides, addend_ptr, addend_strides, alpha, beta, epilogue, matrix, row,
+            columns, columns < tl.minimum((each + 1) * band, n),
         )  # fmt: skip

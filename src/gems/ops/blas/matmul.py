@@ -1,6 +1,7 @@
 """Plans a batch of matrix products: which kernel, which way round, and in how many parts."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import triton
@@ -16,6 +17,7 @@ from ...plan.launch import Tiles, launch, tiles
 from ...plan.number import Scalar, number
 from ...templates.copying import contiguous
 from ...templates.elementwise import elementwise
+from ...templates.epilogue import Epilogue, epilogue_argument, with_epilogue
 from ...templates.tile_config import TileConfig
 from .kernels import row_product, tiled_product
 from .tiling import balanced_tile
@@ -64,18 +66,24 @@ def matmul(
         a, b = a.narrow(2, 0, 0), b.narrow(1, 0, 0)
     if out.numel:
         a, b = (each.expand((out3.shape[0], *each.shape[1:])) for each in (a, b))
-        _multiply(out3, a, b, addend, alpha, beta, precision or dot_precision(a.dtype))
+        plan = partial(_multiply, out3, a, b, addend, alpha, beta, precision or dot_precision(a.dtype))
+        with_epilogue(out3, [a, b, addend], plan)
     return out
 
 
 def _multiply(
-    out: Array, a: Array, b: Array, addend: Array | None, alpha: Scalar, beta: Scalar, precision: str
-) -> None:
+    out: Array, a: Array, b: Array, addend: Array | None, alpha: Scalar, beta: Scalar, precision: str,
+    epilogue: Epilogue | None,
+) -> None:  # fmt: skip
     (batch, m, n), k = out.shape, a.shape[2]
     total = opmath(a.dtype) if a.dtype in FLOATS else torch.int64
     row = _tiles(a, b, precision)
     if row.get("transposed") or (n == 1 and m > 1):  # Such a row needs no other entry.
-        out, addend = out.transpose(), addend and addend.transpose()
+        out, addend, epilogue = (
+            out.transpose(),
+            addend and addend.transpose(),
+            epilogue and epilogue.transpose(),
+        )
         a, b, m, n = b.transpose(), a.transpose(), n, m
         row = _tiles(a, b, precision)
     config = _MatmulTiles.of(row)
@@ -87,11 +95,12 @@ def _multiply(
     part_k = cdiv(cdiv(k, parts), config.BLOCK_K) * config.BLOCK_K
     parts = cdiv(k, part_k) if k else 1
     factors = [None if factor == 1 else number(factor).to(total) for factor in (alpha, beta)]
-    target, finishing = out, (addend, addend and addend.strides, *factors)
+    target, finishing = out, (addend, addend and addend.strides, *factors, epilogue_argument(epilogue))
     if parts > 1:
-        target, finishing = empty((batch * parts, m, n), total), (None,) * 4
+        target, finishing = empty((batch * parts, m, n), total), (None, None, None, None, ())
 
-    operands = (target, target.strides, a, a.strides, b, b.strides, *finishing, m, n, k)
+    stored = (None, None) if epilogue and parts == 1 else (target, target.strides)
+    operands = (*stored, a, a.strides, b, b.strides, *finishing, m, n, k)
     if config.BLOCK_M:
         tile = block = config.BLOCK_M, config.BLOCK_N
         if config.grain:
@@ -110,6 +119,8 @@ def _multiply(
     if parts > 1:
         sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
         elementwise(_finished, out, sums, addend, *factors)
+        if epilogue:
+            epilogue.apply_to(out)
 
 
 def _block_for(side: int, largest: int) -> int:

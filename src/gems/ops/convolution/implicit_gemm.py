@@ -13,10 +13,11 @@ from ...meta.dtypes import opmath
 from ...meta.shapes import cdiv
 from ...plan.builder import empty
 from ...plan.launch import launch
+from ...templates.epilogue import Epilogue, epilogue_argument, store_epilogue
 from ...templates.reduction import Reduction, reduce
 from ...templates.tile_config import TileConfig
 from ..blas.tiling import balanced_tile
-from .matrices import Matrices, load_tile, offsets, store_tile
+from .matrices import Matrices, load_tile, offer_epilogue, offsets, store_tile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,7 @@ def _implicit_gemm(
     out_ptr, out_stride, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr,
     a_ptr, a_stride, a_rows, a_columns, A_COLUMN_MAJOR: tl.constexpr,
     b_ptr, b_stride, b_rows, b_columns, B_COLUMN_MAJOR: tl.constexpr,
-    bias_ptr, BIAS_AXIS: tl.constexpr, m, n, k, split_k, split_stride, counts, tile_m, tile_n,
+    bias_ptr, BIAS_AXIS: tl.constexpr, epilogue, m, n, k, split_k, split_stride, counts, tile_m, tile_n,
     ACC_DTYPE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
@@ -65,10 +66,13 @@ def _implicit_gemm(
             acc += widen(tl.load(bias_ptr + matrix * m + rows, in_rows))[:, None]
         else:
             acc += widen(tl.load(bias_ptr + matrix * n + columns, in_columns))[None, :]
-    out_ptr += split * split_stride + matrix * out_stride
-    row_offsets = offsets(rows, m, *out_rows, OUT_COLUMN_MAJOR)
-    column_offsets = offsets(columns, n, *out_columns, not OUT_COLUMN_MAJOR)
-    store_tile(out_ptr, acc, row_offsets, in_rows, column_offsets, in_columns, OUT_COLUMN_MAJOR)
+    if out_ptr is None:
+        store_epilogue(epilogue, acc, (rows[:, None], columns[None, :]), in_rows[:, None] & in_columns)
+    else:
+        out_ptr += split * split_stride + matrix * out_stride
+        row_offsets = offsets(rows, m, *out_rows, OUT_COLUMN_MAJOR)
+        column_offsets = offsets(columns, n, *out_columns, not OUT_COLUMN_MAJOR)
+        store_tile(out_ptr, acc, row_offsets, in_rows, column_offsets, in_columns, OUT_COLUMN_MAJOR)
 
 
 @triton.jit(do_not_specialize=["counts", "k", "split_k"])
@@ -145,11 +149,15 @@ def implicit_gemm(
             tiles.BLOCK_M, tiles.BLOCK_N, **tiles.launch_options,
         )  # fmt: skip
     else:
-        launch(
-            _implicit_gemm, grid, *target.arguments, *a.arguments, *b.arguments, bias, bias_axis, m, n,
-            *depth, tile_m, tile_n, acc_dtype, precision, tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K,
-            **tiles.launch_options,
-        )  # fmt: skip
+
+        def multiply(epilogue: Epilogue | None) -> None:
+            launch(
+                _implicit_gemm, grid, None if epilogue else target.array, *target.arguments[1:], *a.arguments,
+                *b.arguments, bias, bias_axis, epilogue_argument(epilogue), m, n, *depth, tile_m, tile_n,
+                acc_dtype, precision, tiles.BLOCK_M, tiles.BLOCK_N, tiles.BLOCK_K, **tiles.launch_options,
+            )  # fmt: skip
+
+        offer_epilogue(out, [a.array, b.array, bias], multiply) if splits == 1 else multiply(None)
     if splits > 1:
         reduce(Reduction(plus, [0], [acc_dtype]), out.array, [partial], [0])
     return None

@@ -1,6 +1,7 @@
 """Arrays seen as matrices, with several dimensions to an axis, and the kernels' access to their tiles."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import triton.language as tl
 from ...language.blocks import offset_of, store, unravel
 from ...meta.array import Array, Strides
 from ...meta.shapes import Shape, coalesce
+from ...templates.epilogue import Epilogue, with_epilogue
 
 _SHORTEST_RUN = 16
 
@@ -74,6 +76,17 @@ class Matrices:
     def transpose(self) -> "Matrices":
         split, rank = 1 + self.row_dims, self.array.ndim
         return Matrices(self.array.permute([0, *range(split, rank), *range(1, split)]), rank - split)
+
+
+def offer_epilogue(
+    out: Matrices, inputs: Sequence[Array | None], plan: Callable[[Epilogue | None], None]
+) -> None:
+    """`with_epilogue`, if `out` is one contiguous matrix: so, for images whose channels are innermost."""
+    count, rows, columns = out.shape
+    if count == 1 and out.array.is_contiguous:
+        with_epilogue(out.array.view(rows, columns), inputs, plan)
+    else:
+        plan(None)
 
 
 @triton.jit

@@ -7,6 +7,7 @@ pixels along its columns instead.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import triton
@@ -19,10 +20,11 @@ from ...meta.dtypes import opmath
 from ...meta.shapes import cdiv, contiguous_strides
 from ...plan.builder import empty
 from ...plan.launch import launch
+from ...templates.epilogue import Epilogue, epilogue_argument, store_epilogue
 from ...templates.reduction import Reduction, reduce
 from ...templates.tile_config import RowTiles
 from .axes import ConvAxis, select_ranges
-from .matrices import Matrices, load_tile, offsets, store_tile
+from .matrices import Matrices, load_tile, offer_epilogue, offsets, store_tile
 from .packing import packed
 
 _MOST_UNROLLED = 9
@@ -115,8 +117,8 @@ def _add_taps(total, first, x_ptr, weight_ptr, tile, geometry, in_channels, UNRO
 
 @triton.jit
 def _convolve_tile(
-    out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr, x_ptr, weight_ptr, bias_ptr, tile,
-    geometry, PLANAR: tl.constexpr, UNROLLED: tl.constexpr, LOOPS: tl.constexpr, MASKED: tl.constexpr,
+    out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr, x_ptr, weight_ptr, bias_ptr, epilogue,
+    tile, geometry, PLANAR: tl.constexpr, UNROLLED: tl.constexpr, LOOPS: tl.constexpr, MASKED: tl.constexpr,
 ):  # fmt: skip
     in_rows, in_columns = tile.rows < geometry.m, tile.columns < geometry.n
     in_channels = in_rows[:, None] if PLANAR else in_columns[None, :]
@@ -128,24 +130,28 @@ def _convolve_tile(
         total = _add_taps(total, 0, x_ptr, weight_ptr, tile, geometry, in_channels, UNROLLED, MASKED)
     if bias_ptr is not None:
         total += widen(tl.load(bias_ptr + tile.channels, in_channels))
-    row_offsets = offsets(tile.rows, geometry.m, *out_rows, OUT_COLUMN_MAJOR)
-    column_offsets = offsets(tile.columns, geometry.n, *out_columns, not OUT_COLUMN_MAJOR)
-    store_tile(out_ptr, total, row_offsets, in_rows, column_offsets, in_columns, OUT_COLUMN_MAJOR)
+    if out_ptr is None:
+        coordinates = tile.rows[:, None], tile.columns[None, :]
+        store_epilogue(epilogue, total, coordinates, in_rows[:, None] & in_columns)
+    else:
+        row_offsets = offsets(tile.rows, geometry.m, *out_rows, OUT_COLUMN_MAJOR)
+        column_offsets = offsets(tile.columns, geometry.n, *out_columns, not OUT_COLUMN_MAJOR)
+        store_tile(out_ptr, total, row_offsets, in_rows, column_offsets, in_columns, OUT_COLUMN_MAJOR)
 
 
 @triton.jit
 def _stencil(
-    out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr, weight_ptr, bias_ptr, LOOPS: tl.constexpr,
-    x_ptr, x_rows, geometry, PLANAR: tl.constexpr, UNROLLED: tl.constexpr, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR: tl.constexpr, weight_ptr, bias_ptr, epilogue,
+    LOOPS: tl.constexpr, x_ptr, x_rows, geometry, PLANAR: tl.constexpr, UNROLLED: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     geometry = _Geometry(*geometry)
     tile, is_within = _locate(geometry, x_rows, PLANAR, ROWS, COLUMNS, INDEX)
     for MASKED in tl.static_range(2):
         if is_within != MASKED:
             _convolve_tile(
-                out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR, x_ptr, weight_ptr, bias_ptr, tile, geometry,
-                PLANAR, UNROLLED, LOOPS, MASKED,
+                out_ptr, out_rows, out_columns, OUT_COLUMN_MAJOR, x_ptr, weight_ptr, bias_ptr, epilogue, tile,
+                geometry, PLANAR, UNROLLED, LOOPS, MASKED,
             )  # fmt: skip
 
 
@@ -187,10 +193,17 @@ def convolve_by_stencil(
         stencil = _Stencil(x, axes)
         target = stencil.as_matrix(_groups_last(select_ranges(out, [axis.outputs for axis in axes])))
         taps = packed(_groups_last(select_ranges(weight, [axis.taps for axis in axes])))
-        launch(
-            _stencil, stencil.row_tiles * stencil.column_tiles, target.array, target.rows, target.columns,
-            target.is_column_major, taps, bias, stencil.loops, *stencil.arguments,
-        )  # fmt: skip
+        offer_epilogue(target, [stencil.x, taps, bias], partial(_launch_stencil, stencil, target, taps, bias))
+
+
+def _launch_stencil(
+    stencil: "_Stencil", out: Matrices, taps: Array, bias: Array | None, epilogue: Epilogue | None
+) -> None:
+    launch(
+        _stencil, stencil.row_tiles * stencil.column_tiles, None if epilogue else out.array, out.rows,
+        out.columns, out.is_column_major, taps, bias, epilogue_argument(epilogue), stencil.loops,
+        *stencil.arguments,
+    )  # fmt: skip
 
 
 def weight_gradient_by_stencil(out: Array, x: Array, grad: Array, axes: Sequence[ConvAxis]) -> None:
@@ -232,7 +245,7 @@ class _Stencil:
         rows, columns = RowTiles.look_up("stencil", elements=m * n).shape(n)
         self.row_tiles, self.column_tiles = cdiv(m, rows), cdiv(n, columns)
         unrolled = max(k for k in range(1, _MOST_UNROLLED + 1) if taps % k == 0)
-        self.loops = taps > unrolled
+        self.x, self.loops = x, taps > unrolled
         self.arguments = x, origins.rows, geometry, self.is_planar, unrolled, rows, columns
 
     def as_matrix(self, images: Array) -> Matrices:

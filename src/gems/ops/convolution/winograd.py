@@ -22,9 +22,10 @@ from ...language.blocks import unravel
 from ...language.combiners import plus
 from ...meta.array import Array, Strides
 from ...meta.shapes import cdiv
-from ...plan.builder import empty
+from ...plan.builder import empty, may_decline_late
 from ...plan.launch import launch, tiles
 from ...templates.copying import copy
+from ...templates.epilogue import Epilogue, epilogue_argument, store_epilogue, with_epilogue
 from ...templates.reduction import Reduction, reduce
 from ...templates.tile_config import TileConfig
 from ..blas.tiling import balanced_tile
@@ -156,9 +157,9 @@ def _assert_finite(blocks, mask):
 
 @triton.jit
 def _winograd(
-    out, x, weight_ptr, tap_strides, input_stride, output_stride, bias_ptr, square_counts, m, tile_m, tile_n,
-    WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    INDEX: tl.constexpr,
+    out, x, weight_ptr, tap_strides, input_stride, output_stride, bias_ptr, epilogue, square_counts, m, tile_m,
+    tile_n, WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """The products have a row for each square, and a column for each channel of `out`."""
     out, x = _Images(*out), _Images(*x)
@@ -193,7 +194,10 @@ def _winograd(
             result += tl.load(bias_ptr + columns, in_columns)[None, :]
         offsets, exists = _pixels(out, squares, k // 2, k % 2)
         mask = in_rows[:, None] & in_columns & exists[:, None]
-        tl.store(out.ptr + offsets[:, None] + columns[None, :], result, mask)
+        if len(epilogue) == 0:
+            tl.store(out.ptr + offsets[:, None] + columns[None, :], result, mask)
+        else:
+            store_epilogue(epilogue, result, ((offsets // out.channels)[:, None], columns[None, :]), mask)
 
 
 @triton.jit
@@ -256,11 +260,17 @@ def convolve_by_winograd(
     m, (output_stride, *tap_strides, input_stride) = math.prod(square_counts), weight.strides
     config = _WinogradTiles.look_up("winograd", m=m, n=n, k=x.shape[-1])
     tile_m, tile_n = balanced_tile(1, m, n, config.BLOCK_M, config.BLOCK_N, config.grain)
-    launch(
-        _winograd, cdiv(m, tile_m) * cdiv(n, tile_n), _images(target), _images(x, axes), weight,
-        Strides(tap_strides), input_stride, output_stride, bias, square_counts, m, tile_m, tile_n,
-        output_stride != 1, config.BLOCK_M, config.BLOCK_N, config.BLOCK_K, **config.launch_options,
-    )  # fmt: skip
+
+    def multiply(epilogue: Epilogue | None) -> None:
+        launch(
+            _winograd, cdiv(m, tile_m) * cdiv(n, tile_n), _images(target), _images(x, axes), weight,
+            Strides(tap_strides), input_stride, output_stride, bias, epilogue_argument(epilogue),
+            square_counts, m, tile_m, tile_n, output_stride != 1, config.BLOCK_M, config.BLOCK_N,
+            config.BLOCK_K, **config.launch_options,
+        )  # fmt: skip
+
+    may_decline_late()
+    with_epilogue(target.view(target.numel // n, n), [x, weight, bias], multiply)
     if target is not out:
         copy(out, target)
 
@@ -275,6 +285,7 @@ def weight_gradient_by_winograd(out: Array, x: Array, grad: Array, axes: Sequenc
     wanted_splits = max(min(config.programs // math.prod(tile_counts), k // config.min_depth), 1)
     split_k = cdiv(k, config.BLOCK_K * wanted_splits) * config.BLOCK_K
     counts = (cdiv(k, split_k), *tile_counts)
+    may_decline_late()
     is_direct = counts[0] == 1 and out.is_contiguous
     sums = out if is_direct else empty((counts[0], *out.shape), out.dtype)
     launch(

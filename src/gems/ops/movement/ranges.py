@@ -12,6 +12,7 @@ from ...language import libdevice
 from ...meta.array import Array, iota
 from ...meta.declining import require
 from ...meta.dtypes import FLOATS, NUMERIC, opmath
+from ...meta.shapes import cdiv
 from ...plan.builder import default_dtype, empty, on_cpu, require_own_device
 from ...plan.number import Scalar, number
 from ...templates.elementwise import elementwise
@@ -41,16 +42,18 @@ def arange(
     require_own_device(**options)
     numbers = start, end, step
     dtype = dtype or (default_dtype() if float in map(type, numbers) else torch.int64)
-    require(dtype in NUMERIC and all(map(math.isfinite, numbers)))
+    fractions = [each for each in numbers if type(each) is float]  # The others may be symbolic sizes.
+    require(dtype in NUMERIC and all(map(math.isfinite, fractions)))
     require(start <= end if step > 0 else step < 0 and start >= end)
     if dtype in FLOATS:
         count = (float(end) - float(start)) / step
         exact = torch.float64 if on_cpu() and dtype == torch.float32 else opmath(dtype)
     else:
-        require(all(each == int(each) for each in numbers), "fractions for an integer dtype")
-        count, exact = -((int(start) - int(end)) // int(step)), torch.int64
+        require(all(each.is_integer() for each in fractions), "fractions for an integer dtype")
+        first, last, stride = (int(each) if type(each) is float else each for each in numbers)
+        count, exact = cdiv(last - first, stride), torch.int64
     require(count < 2**53)
-    out = empty([math.ceil(count)], dtype)
+    out = empty([math.ceil(count) if dtype in FLOATS else count], dtype)
     elementwise(_stepped, out, iota(out.shape), number(start).to(exact), number(step).to(exact))
     return out
 

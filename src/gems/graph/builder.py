@@ -1,0 +1,86 @@
+"""The builder of a graph's plan. It holds the templates' calls back, and remembers which op each step is for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..backends.backend import Backend
+from ..meta.array import Array, Buffer
+from ..plan.builder import Builder
+from ..plan.memory import buffers_of
+from ..plan.steps import Allocate, Launch, Step, TorchCall
+from ..plan.values import buffers_in
+from .kernels import Kernel, kernel_for
+
+Work = Step | Kernel
+
+
+class GraphBuilder(Builder):
+    steps: list[Any]  # `Work`, until `launch_kernels`.
+
+    def __init__(self, backend: Backend, device: torch.device, *, fuses: bool) -> None:
+        super().__init__(backend, device)
+        self.fuses = fuses
+        self.ops: dict[Step, list[str]] = {}
+        # For a result of torch's: the written arguments of which it may be a view.
+        self.bases: dict[Buffer, set[Buffer]] = {}
+
+    def call_template(self, template: Callable[..., None], *arguments: Any, **named: Any) -> None:
+        if self.fuses and (kernel := kernel_for(template, *arguments, **named)):
+            kernel.unfused = partial(template, *arguments, **named)
+            self.steps.append(kernel)
+        else:
+            template(*arguments, **named)
+
+    def guard_storage_size(self, argument: Array, size: int, reason: str) -> None:
+        """Inside a graph nobody sees the storage round a result."""
+
+    @contextmanager
+    def working_for(self, ops: list[str], writes: Iterable[Buffer] = ()) -> Iterator[set[Buffer]]:
+        """Labels the block's steps, or drops them if it raises. The set gets the buffers that it allocates."""
+        first_step, first_guard, allocated = len(self.steps), len(self.guards), set[Buffer]()
+        try:
+            yield allocated
+        except BaseException:
+            del self.steps[first_step:], self.guards[first_guard:]
+            raise
+        steps, self.steps[first_step:] = self.steps[first_step:], []
+        allocated |= {step.buffer for step in steps if isinstance(step, Allocate)}
+        writable = allocated.union(writes)
+        for step in steps:
+            if isinstance(step, Launch):  # For a GPU it names every temporary, also those of other ops.
+                step = replace(step, writes=[each for each in step.writes if each in writable])
+            if isinstance(step, Kernel):
+                step.ops = ops
+            elif isinstance(step, Allocate):
+                continue  # Scheduling allocates what is still in use after fusion.
+            else:
+                self.ops[step] = ops
+            self.steps.append(step)
+
+    def launch_kernels(self, work: Iterable[Work]) -> None:
+        """Makes `work` the plan's steps."""
+        self.steps, self.fuses = [], False
+        for each in work:
+            if isinstance(each, Kernel):
+                with self.working_for(
+                    each.ops, [*each.writes, *buffers_in(each.product and each.product.out)]
+                ):
+                    each.launch()
+            else:
+                self.steps.append(each)
+
+    def reads_of(self, work: Work) -> set[Buffer]:
+        reads = set(work.reads if isinstance(work, Kernel) else buffers_of(work))
+        if isinstance(work, Launch):
+            reads.update(buffers_in([each.source for each in work.executable.values]))
+        return reads.union(*(self.bases[each] for each in reads & self.bases.keys()))
+
+    def writes_of(self, work: Work) -> set[Buffer]:
+        if isinstance(work, Kernel | Launch):
+            return set(work.writes)
+        return {*work.results, *work.writes} if isinstance(work, TorchCall) else set(buffers_of(work))

@@ -1,0 +1,119 @@
+"""Turns a graph's plan, whose sizes may be symbolic, into a function for the sizes of one call."""
+
+import struct
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.backend import Backend
+from ..meta.symbolic import SymInt, Trace, identity_of, value_of
+from ..plan.native import sizes
+from ..plan.python_runner import PythonRunner
+from ..runtime import native
+from .layouts import Layout
+from .planning import GraphPlan
+
+
+class Instance(NamedTuple):
+    run: Callable[..., Sequence[Any]]  # Takes the list of inputs, and the workspace.
+    workspace_bytes: int
+    expected: list[tuple[int, Layout, bool]]
+    template: "Template"
+
+
+class _Runner(PythonRunner):
+    """Leaves sizes in the function's globals, where they can be replaced. Equal ones share a name."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend, argument_count=2)
+        self.headers: dict[str, Sequence[int]] = {}
+        self.symbolic: dict[Hashable, str] = {}
+
+    def _bind_header(self, words: Sequence[int]) -> str:
+        name = super()._bind(struct.pack(f"={len(words)}q", *map(value_of, words)))
+        self.headers[name] = words
+        return name
+
+    def _bind(self, value: object) -> str:
+        if not any(_sizes_in(value)):
+            return super()._bind(value)
+        if (key := _key_of(value)) not in self.symbolic:
+            self.symbolic[key] = super()._bind(value)
+        return self.symbolic[key]
+
+
+class _Header(NamedTuple):
+    """A batch's words, some of which come from the trace's registers."""
+
+    words: np.ndarray
+    places: np.ndarray
+    registers: np.ndarray
+
+
+class Template:
+    def __init__(self, plan: GraphPlan, backend: Backend, trace: Trace) -> None:
+        runner = _Runner(backend)
+        function: Any = runner.function(plan.plan)
+        self.outcomes, self.keeps_inputs = plan.outcomes, plan.keeps_inputs
+        self._code, self._scope = function.__code__, runner.scope
+        self._symbolic = {name: runner.scope[name] for name in runner.symbolic.values()}
+        self._workspace_bytes, self._expected = plan.workspace_bytes, plan.expected
+        varying = [*self._symbolic.values(), *runner.headers.values(), plan.workspace_bytes, plan.expected]
+        program, self._renamed = trace.program(size for (size,) in _sizes_in(varying))
+        self._program = np.array(program, np.int64).reshape(-1, 3)
+        self._headers = {}
+        for name, words in runner.headers.items():
+            if places := [k for k, word in enumerate(words) if type(word) is SymInt]:
+                registers = [self._renamed[words[k].register] for k in places]  # type: ignore[attr-defined]
+                self._headers[name] = _Header(
+                    np.frombuffer(self._scope[name], np.int64), np.array(places), np.array(registers)
+                )
+
+    def instance(self, inputs: Sequence[int]) -> Instance | None:
+        """None unless these sizes pass the trace's guards."""
+        given, registers = np.array(inputs, np.int64), np.empty(len(self._program), np.int64)
+        if len(registers) and not _evaluator()(
+            self._program.ctypes.data, len(registers), given.ctypes.data, registers.ctypes.data
+        ):
+            return None
+        filled: dict[int, Any] = {}
+
+        def fill(value: Any) -> Any:
+            if type(value) is SymInt:
+                return registers.item(self._renamed[value.register])
+            if not isinstance(value, tuple | list):
+                return value
+            if id(value) not in filled:
+                filled[id(value)] = tuple(map(fill, value))
+            return filled[id(value)]
+
+        scope = self._scope | {name: fill(value) for name, value in self._symbolic.items()}
+        for name, header in self._headers.items():
+            words = header.words.copy()
+            words[header.places] = registers[header.registers]
+            scope[name] = words.tobytes()
+        expected = [
+            (position, Layout(*fill(layout)), may_copy) for position, layout, may_copy in self._expected
+        ]
+        return Instance(FunctionType(self._code, scope), fill(self._workspace_bytes), expected, self)
+
+
+def _sizes_in(value: Any) -> Iterator[tuple[SymInt]]:
+    """Each in a tuple: the truth of a size itself would leave a guard."""
+    if type(value) is SymInt:
+        yield (value,)
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _sizes_in(item)
+
+
+def _key_of(value: Any) -> Hashable:
+    return ("sizes", *map(_key_of, value)) if isinstance(value, tuple | list) else identity_of(value)
+
+
+@cache
+def _evaluator() -> Callable[..., int]:
+    return native.load(sizes.evaluate).function(sizes.evaluate)

@@ -1,0 +1,88 @@
+"""Makes the plan of a whole graph, for the sizes of one call and all others that lead the same way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ..backends.backend import Backend
+from ..backends.selection import get_torch_device_ctx
+from ..dispatch.policy import Policy
+from ..dispatch.recording import Outcome
+from ..meta.array import Buffer
+from ..plan.builder import active
+from ..plan.memory import buffers_of, memory_guards
+from ..plan.steps import Launch, Plan
+from ..plan.values import buffers_in
+from .builder import GraphBuilder
+from .fusion import fuse
+from .layouts import Layout
+from .lowering import Lowering
+from .printing import describe
+from .scheduling import Schedule
+from .sizes import Sizes
+
+
+@dataclass(frozen=True)
+class GraphPlan:
+    plan: Plan
+    workspace_bytes: int
+    expected: list[tuple[int, Layout, bool]]  # See `Lowered`.
+    outcomes: Counter[Outcome]
+    keeps_inputs: bool  # If so, torch can still run the graph after a kernel has failed an assertion.
+    description: str
+
+
+@dataclass(frozen=True)
+class GraphPlanning:
+    module: GraphModule
+    backend: Backend
+    device: torch.device
+    policy: Policy
+    trusted: frozenset[int]  # The inputs that are parameters, buffers or folded constants.
+    is_backward: bool
+
+    def plan(self, arguments: Sequence[Any], sizes: Sizes, *, fuses: bool) -> GraphPlan:
+        builder = GraphBuilder(self.backend, self.device, fuses=fuses)
+        token = active.set(builder)
+        try:
+            with get_torch_device_ctx(self.device):
+                lowered = Lowering(self.module, builder, sizes, self.policy, self.trusted).run(arguments)
+                kept = dict.fromkeys(buffers_in(lowered.results))
+                builder.launch_kernels(fuse(builder, kept))
+        finally:
+            active.reset(token)
+
+        keeps_inputs = not self.is_backward or builder.may_decline_late
+        inputs = {each for step in builder.steps for each in buffers_of(step) if each.is_argument}
+        schedule = Schedule(builder, kept, () if keeps_inputs else inputs)
+        steps = schedule.steps()
+        launched = (each for step in steps if isinstance(step, Launch) for each in step.reads)
+        addressed = [each for each in dict.fromkeys(launched) if not each.is_temporary]
+        guards = [*builder.guards, *self._memory_guards(builder, addressed)]
+        plan = Plan(
+            self.device, [*builder.settings.values()], None, builder.layouts, [schedule.workspace, *addressed],
+            guards, steps, lowered.results,
+        )  # fmt: skip
+        return GraphPlan(
+            plan,
+            schedule.workspace_bytes,
+            lowered.expected,
+            lowered.outcomes,
+            keeps_inputs,
+            describe(schedule),
+        )
+
+    def _memory_guards(self, builder: GraphBuilder, addressed: list[Buffer]) -> list[Any]:
+        """Parameters that are only read are not compared with what is written: there are too many."""
+        untouched = {
+            x for x in addressed if x.is_argument and x.origin.item in self.trusted
+        } - builder.written  # type: ignore[union-attr]
+        others = [each for each in addressed if each not in untouched]
+        return [
+            *memory_guards(builder.layouts, [each for each in addressed if each in untouched], (), ()),
+            *memory_guards(builder.layouts, others, builder.written, builder.may_coincide),
+        ]
