@@ -86,13 +86,6 @@ def side_by_side(*matrices: Tensor) -> Tensor:
     return torch.cat([each.T for each in matrices]).T
 
 
-def _viewed(node: Node) -> tuple[Any, ...]:
-    """Equal for nodes that view one tensor in one way. Tracing makes a view for each product."""
-    if is_call(node, aten.view.default, aten._unsafe_view.default):
-        return *_viewed(node.all_input_nodes[0]), str(example_of(node).shape)
-    return (node,)
-
-
 def _join_products(graph: Graph, frozen: set[Node]) -> None:
     """Products of one input become one, unless an activation follows that can be an epilogue of its own."""
     groups: dict[Any, list[Node]] = defaultdict(list)
@@ -105,7 +98,7 @@ def _join_products(graph: Graph, frozen: set[Node]) -> None:
             )
             is_tall = not isinstance(rows, int) or rows >= _FEWEST_ROWS
             if x not in frozen and _is_frozen(frozen, weight, *bias) and has_vector_bias and is_tall:
-                groups[node.target, _viewed(x)].append(node)
+                groups[node.target, x].append(node)
     for first, *others in (group for group in groups.values() if len(group) > 2):
         products = [first, *others]
         for each in others:

@@ -1,6 +1,6 @@
 """Finds what models write out in several ops and one kernel does better. `fusion` could not see these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -8,7 +8,17 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..meta.dtypes import FLOATS
-from .nodes import example_of, insert_call, is_call, pinned_nodes, remove_dead_code, replace
+from .nodes import (
+    base_of,
+    example_of,
+    insert_call,
+    is_call,
+    is_pure,
+    pinned_nodes,
+    remove_dead_code,
+    replace,
+    written_inputs,
+)
 from .planners import attention, padded_convolution, rotary
 
 aten = torch.ops.aten
@@ -24,7 +34,21 @@ def rewrite(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.op == "call_function" and (pattern := _PATTERNS.get(node.target)):
             pattern(node)
+    _share_repeated_work(graph)
     remove_dead_code(graph)
+
+
+def _share_repeated_work(graph: Graph) -> None:
+    """Common subexpression elimination: each layer of a transformer converts the same mask, for one."""
+    first: dict[Hashable, Node] = {}
+    pinned, written = pinned_nodes(graph), written_inputs(graph)
+    for node in graph.nodes:
+        is_private = base_of(node) not in pinned and written.isdisjoint(map(base_of, node.all_input_nodes))
+        if node.op == "call_function" and is_pure(node) and is_private and _is_tensor(node):
+            # The text of the arguments tells 1 from 1.0 and True, and names each node.
+            earlier = first.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if earlier is not node:
+                node.replace_all_uses_with(earlier)
 
 
 def _shape(node: Any) -> tuple[Any, ...]:

@@ -73,9 +73,10 @@ def _view_per_index(x: Array, indices: Indices) -> list[IndexedView]:
 
 def _combined_view(views: list[IndexedView]) -> IndexedView:
     """Checks several indices, and sums them into one index of offsets."""
-    first, step = views[0], math.gcd(*(each.index_stride for each in views)) or 1
+    first, strides = views[0], [each.index_stride for each in views]
     if len(views) == 1 or 0 in first.shape:
         return first
+    step = 1 if 1 in strides else math.gcd(*strides) or 1  # `gcd` would specialise symbolic strides.
     total: Any = 0
     for each in views:
         index = without_broadcast(each.index)

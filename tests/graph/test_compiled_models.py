@@ -1,0 +1,68 @@
+"""Models from transformers give stock's results and gradients when compiled."""
+
+import copy
+
+import pytest
+import torch
+from transformers import DynamicCache
+
+import gems
+from tests.models import zoo
+from tests.support import DEVICE
+
+
+def in_full_mode(*values):
+    return [pytest.param(each, marks=pytest.mark.full) for each in values]
+
+
+def loss_and_gradients(model, batch):
+    loss = model(**batch).loss
+    loss.backward()
+    return loss, [each.grad for each in model.parameters()], list(model.buffers())
+
+
+@pytest.mark.parametrize(
+    "recipe", [zoo.llama, zoo.resnet, *in_full_mode(zoo.gpt2, zoo.bert, zoo.t5, zoo.vit)]
+)
+def test_training(recipe):
+    expected = loss_and_gradients(*zoo.build(recipe, DEVICE))
+    model, batch = zoo.build(recipe, DEVICE)
+    model.compile(backend="gems")
+    with gems.record() as calls:
+        actual = loss_and_gradients(model, batch)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5)
+    assert not calls.fallbacks and calls.handled.total() > 50
+
+
+@pytest.mark.parametrize(
+    "recipe", [zoo.bert, *in_full_mode(zoo.gpt2, zoo.llama, zoo.t5, zoo.resnet, zoo.vit)]
+)
+@torch.no_grad()
+def test_frozen_inference(recipe):
+    model, batch = zoo.build(recipe, DEVICE)
+    expected = model.eval()(**batch).logits
+    with gems.record() as calls:
+        actual = torch.compile(model, backend="gems", options={"freeze": True})(**batch).logits
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+    assert not calls.fallbacks and calls.handled.total() > 10
+
+
+@pytest.mark.parametrize("change", ["int4", *in_full_mode("int8", "patch", "nothing")])
+@torch.no_grad()
+def test_decoding_needs_no_plan_for_each_length(plans, change):
+    model, batch = zoo.build(zoo.llama, DEVICE)
+    if change == "patch":
+        gems.patch(model)
+    elif change != "nothing":
+        gems.quantize(model, change)
+    tokens, cache = batch["input_ids"][1:2], DynamicCache()
+    model.eval()(tokens[:, :4], None, None, cache)
+    decode, own_cache = torch.compile(model, backend="gems", options={"freeze": True}), copy.deepcopy(cache)
+    for token in tokens[:, 4:].split(1, dim=1):
+        with gems.record() as calls:
+            actual = decode(token.clone(), None, None, own_cache).logits
+        # int4 rounds its inputs to int8, so a last bit can move a logit by more than itself.
+        tolerance = 1e-2 if change == "int4" else 1e-4
+        torch.testing.assert_close(actual, model(token, None, None, cache).logits, rtol=0, atol=tolerance)
+        assert not calls.fallbacks and calls.handled.total() > 20
+    assert len(plans) <= 4
