@@ -36,7 +36,12 @@ from .sizes import SYMBOLIC, Sizes, has_fixed_layout
 from .views import VIEWS
 
 aten = torch.ops.aten
-_UNINITIALISED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided}
+# Constructors that have no planner, because torch makes them of an allocation and perhaps this op.
+_FILLERS = {
+    **dict.fromkeys((aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)),
+    **dict.fromkeys((aten.rand, aten.rand_like), aten.uniform_.default),
+    **dict.fromkeys((aten.randn, aten.randn_like), aten.normal_.default),
+}
 
 
 @dataclass
@@ -164,9 +169,11 @@ class Lowering:
         )
         if target in VIEWS:
             return VIEWS[target](*arguments, **named)
-        if getattr(target, "overloadpacket", None) in _UNINITIALISED:
+        if (packet := getattr(target, "overloadpacket", None)) in _FILLERS and not named.get("generator"):
+            require(not named.get("pin_memory"), "pinned memory")
             shape, strides, dtype = self.sizes.layout_of(examples[0])
-            return empty(shape, dtype, strides)
+            out, filler = empty(shape, dtype, strides), _FILLERS[packet]
+            return self._plan_operator(self._operator(filler), [out], {}) if filler else out
         if planner := ATEN_PLANNERS.get(target) or getattr(target, "planner", None):
             _require_dtypes([*arguments, *named.values()], ALL)
             result = planner(*arguments, **named)
