@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--budget", type=float, metavar="SECONDS", help="for timing one model: 5, or 30 in full mode")
     add_list("--threads", "run each case at these thread counts, and show the scaling")
     add("--grow", action="store_true", help="run each case again at ten times the size")
+    add("--backend", action="store_true", help='add a row for each model under backend="gems"')
     add("--compile", action="store_true", help="add a column for torch.compile")
     add("--rivals", nargs="*", choices=[*rivals.PACKAGES, "all"], help="columns for other libraries")
     add("--json", metavar="FILE", help="store the results, again after every case")
@@ -113,7 +114,7 @@ def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
         budget = options.budget
     if not 0 < budget < math.inf:
         raise UserError("--budget takes a number of seconds above 0")
-    settings = jobs.Settings(device, rounds, seconds, budget, not options.plain, options.compile)
+    settings = jobs.Settings(device, rounds, seconds, budget, not options.plain, options.compile, options.backend)
     is_isolated = _needs_isolation(device, len(chosen))
 
     machine = {

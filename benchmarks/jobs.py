@@ -41,6 +41,7 @@ class Settings:
     budget: float  # seconds for timing one model
     force: bool = True
     compile: bool = False
+    backend: bool = False  # Models are also compiled with gems' own back end.
 
 
 def read_shapes(path: str) -> list[tuple[str | None, Shape]]:

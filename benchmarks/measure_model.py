@@ -1,6 +1,7 @@
 """A whole model: stock, `force=True` and plain `enable()`, each on a copy of the same weights.
 
-A patched model runs by itself ("patch") and under plain `enable()`.
+A patched model runs by itself ("patch") and under plain `enable()`. On request the model is also compiled with
+gems' back end ("backend"), and plain `enable()` serves what lies outside its graphs.
 """
 
 import gc
@@ -24,7 +25,7 @@ from .case import Model
 from .jobs import Job, Settings
 from .results import Figure, Result, ratio_and_spread
 from .worker import describe
-from .workloads import Steps, Workload
+from .workloads import Generation, Inference, Steps, Workload
 
 PLAIN_TARGET = 0.98
 CHECKED_STEPS = 2
@@ -72,23 +73,27 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
         if case.patched:
             gems.patch(model)
 
+    def prepare_and_compile(model: torch.nn.Module) -> None:
+        prepare(model)
+        torch.compiler.reset()
+        model.compile(backend="gems", options={"freeze": isinstance(workload, Inference | Generation)})
+
     for name, result in results.items():
         result.target = targets[name]
         context = nullcontext if name == "patch" else partial(gems.use_gems, force=name == "force")
-        ours = Contender(workload.steps(prepare), context)
+        ours = Contender(workload.steps(prepare_and_compile if name == "backend" else prepare), context)
         try:
             if complaint := complaint_about(ours.first_outputs(), expected, case.tolerance.on(device)):
                 result.failed("wrong", complaint)
                 continue
-            with context(), coverage.measure() as calls:
-                ours.steps.checked()
+            share = _share_in_graphs(ours) if name == "backend" else _share_served(ours)
         except Exception as error:  # the other mode may still work
             result.failed("error", describe(error))
             continue
         # A model is timed even if nothing was served: its user still pays for the declined calls.
         contenders[name] = ours
         result.figures += [
-            Figure("calls served", 100 * calls.share, "%"),
+            Figure("calls served", 100 * share, "%"),
             Figure("first step", ours.first_seconds[0], " s"),
         ]
     if len(contenders) == 1:
@@ -103,11 +108,26 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
         result.ratio, result.spread = ratio_and_spread(
             *(on_clock(rounds[s], "call") for s in ("stock", name))
         )
+        if name == "backend":  # Its workspace and its folded weights outlive a step, and so would be missed.
+            continue
         result.figures += [
             Figure("peak memory", peaks[name] / 2**20, " MiB"),
             Figure("of stock's peak", peaks[name] / peaks["stock"], at_most=case.memory_at_most.on(device)),
         ]
     return list(results.values())
+
+
+def _share_served(contender: Contender) -> float:
+    with contender.context(), coverage.measure() as calls:
+        contender.steps.checked()
+    return calls.share
+
+
+def _share_in_graphs(contender: Contender) -> float:
+    """`coverage` would make the model run eagerly. Without `enable()`, only graphs are counted."""
+    with gems.record() as calls:
+        contender.steps.checked()
+    return calls.handled.total() / (calls.handled.total() + calls.fallbacks.total())
 
 
 def build(case: Model, job: Job, device: torch.device) -> Workload:
@@ -122,7 +142,8 @@ def _targets(case: Model, settings: Settings) -> dict[str, float | None]:
         targets = {"patch": None if settings.device.type == "cpu" else target, "plain": target}
     else:
         targets = {"force": target, "plain": PLAIN_TARGET}
-    return targets if settings.force else {"plain": targets["plain"]}
+    targets = targets if settings.force else {"plain": targets["plain"]}
+    return targets | {"backend": None} if settings.backend else targets
 
 
 def complaint_about(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> str | None:

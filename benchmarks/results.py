@@ -12,7 +12,7 @@ from gems.userfiles import FileError, read_document, write_document
 
 FORMAT, VERSION = "gems-benchmarks", 2
 # A word of a variant, and the mode that it stands for. An op's variant has none under `force=True`.
-MODES = {"plain": "enable()", "force": "force=True", "patch": "patch only"}
+MODES = {"plain": "enable()", "force": "force=True", "patch": "patch only", "backend": "compiled"}
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,9 @@ def _with_liger(workload: Workload) -> Contender:
     return Contender(steps, partial(mock.patch.dict, names, theirs))
 
 
-def _contender(rival: str, workload: Any, device: torch.device) -> Contender:
+def _contender(rival: str, case: Model, workload: Any, device: torch.device) -> Contender:
+    if rival == "llama.cpp":
+        return Contender(runtimes.llama_cpp_steps(workload, case.quantized))
     if rival in RUNTIMES:
         return Contender(RUNTIMES[rival](workload))
     if rival == "compile":
@@ -115,7 +117,7 @@ def _contender(rival: str, workload: Any, device: torch.device) -> Contender:
 def _model(rival: str, case: Model, job: Job, settings: Settings) -> float | str:
     device = settings.device
     workload = build(case, job, device)
-    stock, theirs = Contender(workload.steps()), _contender(rival, workload, device)
+    stock, theirs = Contender(workload.steps()), _contender(rival, case, workload, device)
     if complaint_about(theirs.first_outputs(), stock.first_outputs(), case.tolerance.on(device)):
         return "wrong"
     rounds = time_steps({"stock": stock, "theirs": theirs}, case, settings)

@@ -52,13 +52,13 @@ def _exported(workload: Inference) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def llama_cpp_steps(workload: Generation) -> Steps:
+def llama_cpp_steps(workload: Generation, quantized: str | None = None) -> Steps:
     import llama_cpp
 
     config, threads = workload.model.config, torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.gguf"
-        _write_gguf(workload.model, path)
+        _write_gguf(workload.model, path, quantized)
         llama = llama_cpp.Llama(
             str(path), n_ctx=config.max_position_embeddings, n_threads=threads, n_threads_batch=threads,
             flash_attn=True, verbose=False,
@@ -83,8 +83,8 @@ def llama_cpp_steps(workload: Generation) -> Steps:
     return Steps(checked, timed)
 
 
-def _write_gguf(model: Any, path: Path) -> None:
-    """A bf16 Llama with tied embeddings, and no tokenizer."""
+def _write_gguf(model: Any, path: Path, quantized: str | None) -> None:
+    """A Llama with tied embeddings, and no tokenizer. As in gems, int4 leaves the output layer in int8."""
     import gguf
 
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
@@ -108,8 +108,9 @@ def _write_gguf(model: Any, path: Path) -> None:
         if weight.ndim == 1:
             writer.add_tensor(its_name, weight.float().numpy())
         else:
-            raw = weight.bfloat16().view(torch.uint8).numpy()
-            writer.add_tensor(its_name, raw, raw_dtype=gguf.GGMLQuantizationType.BF16)
+            is_int4 = quantized == "int4" and "embed_tokens" not in name
+            format = gguf.GGMLQuantizationType["Q4_0" if is_int4 else "Q8_0" if quantized else "BF16"]
+            writer.add_tensor(its_name, gguf.quantize(weight.float().numpy(), format), raw_dtype=format)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

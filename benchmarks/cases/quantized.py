@@ -68,7 +68,7 @@ def generating(format, speed_up, tolerance):
     """`tolerance` has to hold the rounding of random weights, which have no structure that forgives it."""
     return Model(
         f"generate_{format}", generation, on_cpu("1x8x64"), at_least(speed_up), FLOAT32, within(tolerance),
-        patched=True, quantized=format, is_repeatable=False,
+        patched=True, quantized=format, is_repeatable=False, runtimes=("llama.cpp",),
     )  # fmt: skip
 
 

@@ -96,8 +96,8 @@ class CompiledGraph:
         return self._run_in_torch(arguments[:count], reason)
 
     def _run(self, instance: Instance, arguments: list[Any]) -> Sequence[Any]:
-        for position, layout, may_copy in instance.expected:
-            arguments[position] = conformed(arguments[position], layout, may_copy=may_copy)
+        for (position, _, may_copy), place in instance.template.checked:
+            arguments[position] = conformed(arguments[position], instance.layouts[place], may_copy=may_copy)
         workspace = self._workspaces.take(instance.workspace_bytes)
         results = instance.run(arguments, workspace)
         self._workspaces.give_back(workspace)
@@ -151,7 +151,7 @@ class CompiledGraph:
     ) -> Template:
         trace = Trace()
         require(all(type(size) is int for size in key), "a symbolic float")
-        values = [trace.input(number, size) for number, size in enumerate(key)]
+        values = _traced(key, trace)
         sizes = Sizes(dict(zip(self._sources, values if is_symbolic else map(int, values), strict=True)))
         plan = self._planning.plan(arguments, sizes, fuses=fuses)
         self._print(plan.description)
@@ -164,6 +164,15 @@ class CompiledGraph:
     def _print(self, text: str) -> None:
         if self._options.print_plan:
             print(f"gems: {self._kind} graph: {text}", file=sys.stderr)
+
+
+def _traced(key: tuple[int, ...], trace: Trace) -> list[Any]:
+    """Sizes that are equal in this call share a symbol, under a guard. Each layer's cache has its own length."""
+    first: dict[int, Any] = {}
+    for number, size in enumerate(key):
+        symbol = trace.input(number, size)
+        require(first.setdefault(size, symbol) == symbol)
+    return [first[size] for size in key]
 
 
 def _device_of(module: GraphModule) -> torch.device:

@@ -20,7 +20,7 @@ from .planning import GraphPlan
 class Instance(NamedTuple):
     run: Callable[..., Sequence[Any]]  # Takes the list of inputs, and the workspace.
     workspace_bytes: int
-    expected: list[tuple[int, Layout, bool]]
+    layouts: list[Layout]
     template: "Template"
 
 
@@ -60,8 +60,12 @@ class Template:
         self.outcomes, self.keeps_inputs = plan.outcomes, plan.keeps_inputs
         self._code, self._scope = function.__code__, runner.scope
         self._symbolic = {name: runner.scope[name] for name in runner.symbolic.values()}
-        self._workspace_bytes, self._expected = plan.workspace_bytes, plan.expected
-        varying = [*self._symbolic.values(), *runner.headers.values(), plan.workspace_bytes, plan.expected]
+        self._workspace_bytes = plan.workspace_bytes
+        self._layouts = list({_key_of(each.layout): each.layout for each in plan.checked}.values())
+        keys = list(map(_key_of, self._layouts))
+        # Each with the place of its layout among an instance's, of which there are few.
+        self.checked = [(each, keys.index(_key_of(each.layout))) for each in plan.checked]
+        varying = [*self._symbolic.values(), *runner.headers.values(), plan.workspace_bytes, self._layouts]
         program, self._renamed = trace.program(size for (size,) in _sizes_in(varying))
         self._program = np.array(program, np.int64).reshape(-1, 3)
         self._headers = {}
@@ -79,26 +83,19 @@ class Template:
             self._program.ctypes.data, len(registers), given.ctypes.data, registers.ctypes.data
         ):
             return None
-        filled: dict[int, Any] = {}
 
         def fill(value: Any) -> Any:
             if type(value) is SymInt:
                 return registers.item(self._renamed[value.register])
-            if not isinstance(value, tuple | list):
-                return value
-            if id(value) not in filled:
-                filled[id(value)] = tuple(map(fill, value))
-            return filled[id(value)]
+            return tuple(map(fill, value)) if isinstance(value, tuple | list) else value
 
         scope = self._scope | {name: fill(value) for name, value in self._symbolic.items()}
         for name, header in self._headers.items():
             words = header.words.copy()
             words[header.places] = registers[header.registers]
             scope[name] = words.tobytes()
-        expected = [
-            (position, Layout(*fill(layout)), may_copy) for position, layout, may_copy in self._expected
-        ]
-        return Instance(FunctionType(self._code, scope), fill(self._workspace_bytes), expected, self)
+        layouts = [Layout(*fill(each)) for each in self._layouts]
+        return Instance(FunctionType(self._code, scope), fill(self._workspace_bytes), layouts, self)
 
 
 def _sizes_in(value: Any) -> Iterator[tuple[SymInt]]:

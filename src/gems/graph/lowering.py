@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
@@ -44,10 +44,18 @@ _FILLERS = {
 }
 
 
+class CheckedInput(NamedTuple):
+    """Its layout is checked in each call."""
+
+    position: int
+    layout: Layout
+    may_copy: bool  # Whether a copy with that layout can take its place.
+
+
 @dataclass
 class Lowered:
     results: Any  # Arrays, and what only Python sees.
-    expected: list[tuple[int, Layout, bool]]  # Inputs to check in each call; and whether a copy would do.
+    checked: list[CheckedInput]
     outcomes: Counter[Outcome]  # For `gems.record()`.
 
 
@@ -114,7 +122,7 @@ class Lowering:
         if is_fixed and argument.is_cpu and not argument.is_neg():
             return self._array(buffer, Layout.of(argument))
         layout = Layout.of(argument) if example is None else self.sizes.layout_of(example)
-        self.lowered.expected.append((position, layout, node not in self.written))
+        self.lowered.checked.append(CheckedInput(position, layout, node not in self.written))
         return self._array(buffer, layout)
 
     def _attribute(self, value: Any) -> Any:

@@ -19,8 +19,7 @@ from ..plan.steps import Launch, Plan
 from ..plan.values import buffers_in
 from .builder import GraphBuilder
 from .fusion import fuse
-from .layouts import Layout
-from .lowering import Lowering
+from .lowering import CheckedInput, Lowering
 from .printing import describe
 from .scheduling import Schedule
 from .sizes import Sizes
@@ -30,7 +29,7 @@ from .sizes import Sizes
 class GraphPlan:
     plan: Plan
     workspace_bytes: int
-    expected: list[tuple[int, Layout, bool]]  # See `Lowered`.
+    checked: list[CheckedInput]
     outcomes: Counter[Outcome]
     keeps_inputs: bool  # If so, torch can still run the graph after a kernel has failed an assertion.
     description: str
@@ -70,7 +69,7 @@ class GraphPlanning:
         return GraphPlan(
             plan,
             schedule.workspace_bytes,
-            lowered.expected,
+            lowered.checked,
             lowered.outcomes,
             keeps_inputs,
             describe(schedule),
