@@ -114,7 +114,9 @@ def _measure(options: argparse.Namespace, words: list[str]) -> results.Run:
         budget = options.budget
     if not 0 < budget < math.inf:
         raise UserError("--budget takes a number of seconds above 0")
-    settings = jobs.Settings(device, rounds, seconds, budget, not options.plain, options.compile, options.backend)
+    settings = jobs.Settings(
+        device, rounds, seconds, budget, not options.plain, options.compile, options.backend
+    )
     is_isolated = _needs_isolation(device, len(chosen))
 
     machine = {

@@ -1,7 +1,7 @@
 """A whole model: stock, `force=True` and plain `enable()`, each on a copy of the same weights.
 
-A patched model runs by itself ("patch") and under plain `enable()`. On request the model is also compiled with
-gems' back end ("backend"), and plain `enable()` serves what lies outside its graphs.
+A patched model runs by itself ("patch") and under plain `enable()`. On request the model is also compiled
+with gems' back end ("backend"), and plain `enable()` serves what lies outside its graphs.
 """
 
 import gc

@@ -1,6 +1,6 @@
-"""Chats with a quantised SmolLM2-135M-Instruct, compiled by gems. Needs the `models` extra; downloads 270 MB once.
+"""Chats with a quantised SmolLM2-135M-Instruct, compiled by gems. Type a message, or end with Ctrl-D.
 
-Type a message, or end with Ctrl-D.
+Needs the `models` extra; downloads 270 MB once.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Seeded random programs with views, mutation and aliasing. `python -m tests.graph.programs 0 500` runs many."""
+"""Seeded random programs with views, mutation and aliasing.
+
+`python -m tests.graph.programs 0 500` runs those seeds.
+"""
 
 import random
 import re
@@ -10,7 +13,7 @@ import torch.nn.functional as F
 import gems
 from tests.support import DEVICE
 
-# `x` and `y` are earlier values, `d` and `e` dimensions of `x`. A statement that torch refuses is drawn again.
+# `x` and `y` are earlier values, `d` and `e` dimensions of `x`. What torch refuses is drawn again.
 VIEWS = """
     x.transpose(d, e); x.unsqueeze(d); x.select(d, -1); x.narrow(d, 1, x.shape[d] - 1); x[..., ::2]; x[1:]
     x.flatten(); x.reshape(-1, x.shape[-1]); x.unflatten(d, (2, -1)); x.chunk(2, d)[1]; x.movedim(d, -1)

@@ -43,7 +43,7 @@ def test_a_chain_of_pointwise_ops_is_one_launch(plans):
         (lambda x, y: F.layer_norm(x + y, (100,)).relu(), [(18, 100), (18, 100)], "normalize"),
         (lambda x, y: (x * y).sum(0).sqrt(), [(70, 40), (40,)], "reduce"),
         (rotary, [(2, 3, 9, 32), (9, 32), (9, 32)], "elementwise"),
-        (lambda x, w, b, r: F.gelu(F.linear(x, w, b)) + r, [(2, 35, 48), (72, 48), (72,), (2, 35, 72)], "tiled_product"),
+        (lambda x, w, b: F.gelu(F.linear(x, w, b)) + x, [(2, 35, 72), (72, 72), (72,)], "tiled_product"),
         (lambda x, w, r: F.silu(x @ w.T) * r, [(1, 48), (72, 48), (1, 72)], "row_product"),
     ],
     ids=["rms-norm", "layer-norm", "sum", "rotary", "linear", "one-row"],
@@ -63,7 +63,11 @@ def test_an_epilogue_after_a_product_that_is_split_along_its_depth(plans):
 
 @pytest.mark.parametrize(
     ("image", "weight", "groups"),
-    [((2, 20, 9, 8), (24, 20, 3, 3), 1), ((2, 64, 14, 14), (64, 64, 3, 3), 1), ((2, 40, 9, 8), (40, 1, 3, 3), 40)],
+    [
+        ((2, 20, 9, 8), (24, 20, 3, 3), 1),
+        ((2, 64, 14, 14), (64, 64, 3, 3), 1),
+        ((2, 40, 9, 8), (40, 1, 3, 3), 40),
+    ],
     ids=["dense", "winograd", "depthwise"],
 )  # fmt: skip
 def test_a_convolution_adds_the_residual_and_activates(plans, image, weight, groups):

@@ -1,4 +1,4 @@
-"""The builder of a graph's plan. It holds the templates' calls back, and remembers which op each step is for."""
+"""The builder of a graph's plan. It holds back the templates' calls, and knows the ops of each step."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -41,7 +41,7 @@ class GraphBuilder(Builder):
 
     @contextmanager
     def working_for(self, ops: list[str], writes: Iterable[Buffer] = ()) -> Iterator[set[Buffer]]:
-        """Labels the block's steps, or drops them if it raises. The set gets the buffers that it allocates."""
+        """Labels the block's steps, or drops them if it raises. The set gets the buffers that they make."""
         first_step, first_guard, allocated = len(self.steps), len(self.guards), set[Buffer]()
         try:
             yield allocated

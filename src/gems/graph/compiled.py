@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import warnings
 from collections import Counter, OrderedDict, deque
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from ..plan.python_runner import Stale
 from ..runtime.errors import KernelAssertionError
 from ..runtime.interruptions import reraise_if_foreign
 from ..runtime.locks import compiling
+from ..warning import KernelWarning
 from .constants import Constants, fold_constants
 from .freezing import freeze
 from .instances import Instance, Template
@@ -37,7 +39,7 @@ _MOST_TEMPLATES, _MOST_INSTANCES = 32, 64
 
 
 class CompiledGraph:
-    """`kind` is "inference", "forward" or "backward". `static` are the positions of parameters and buffers."""
+    """`kind` is "inference", "forward" or "backward". The `static` inputs are parameters and buffers."""
 
     def __init__(self, module: GraphModule, kind: str, options: Options, static: frozenset[int]) -> None:
         self._original, self._kind, self._options = module, kind, options
@@ -134,23 +136,30 @@ class CompiledGraph:
         return instance
 
     def _new_template(self, key: tuple[int, ...], arguments: list[Any]) -> Template:
+        """Each attempt asks less of the planners than the one before."""
+        require(all(type(size) is int for size in key), "a symbolic float")
         # Only a launch that is made of plain words can be given other sizes.
         is_packed = launcher_of(self._planning.backend).makes_packed_calls and not checking.is_requested()
-        try:
-            return self._plan(key, arguments, is_symbolic=is_packed, fuses=True)
-        except Exception as error:
-            reraise_if_foreign(error)
-            failure = error
-        template = self._plan(key, arguments, is_symbolic=False, fuses=False)
+        for is_symbolic in (True, False) if is_packed and key else (False,):
+            try:
+                return self._plan(key, arguments, is_symbolic=is_symbolic, fuses=True)
+            except Exception as error:
+                reraise_if_foreign(error)
+                failure = error
         if not isinstance(failure, Declined):
-            warn_of_failure("the fusion of a graph", failure)
-        return template
+            cause = failure.__cause__ or failure
+            message = f"gems runs a graph without fusing it: {type(cause).__name__}: {cause}"
+            warnings.warn(message, KernelWarning, stacklevel=1)
+        try:
+            return self._plan(key, arguments, is_symbolic=False, fuses=False)
+        except Exception as error:
+            self._leave_to_torch(warn_of_failure("a whole graph", error))
+            decline(str(self._why_left_to_torch))
 
     def _plan(
         self, key: tuple[int, ...], arguments: list[Any], *, is_symbolic: bool, fuses: bool
     ) -> Template:
         trace = Trace()
-        require(all(type(size) is int for size in key), "a symbolic float")
         values = _traced(key, trace)
         sizes = Sizes(dict(zip(self._sources, values if is_symbolic else map(int, values), strict=True)))
         plan = self._planning.plan(arguments, sizes, fuses=fuses)
@@ -167,7 +176,7 @@ class CompiledGraph:
 
 
 def _traced(key: tuple[int, ...], trace: Trace) -> list[Any]:
-    """Sizes that are equal in this call share a symbol, under a guard. Each layer's cache has its own length."""
+    """Equal sizes share a symbol, under a guard: to Dynamo each layer's cache has a length of its own."""
     first: dict[int, Any] = {}
     for number, size in enumerate(key):
         symbol = trace.input(number, size)

@@ -1,5 +1,6 @@
-"""Constant folding for frozen graphs: what depends on weights alone is computed once, and again if they change."""
+"""Constant folding: what depends on weights alone is computed once, and again when they change."""
 
+import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -26,13 +27,19 @@ class _Folded(NamedTuple):
 
 def frozen_nodes(graph: torch.fx.Graph, static: frozenset[int]) -> set[Node]:
     """Those whose values depend only on parameters and buffers that the graph does not write."""
-    inputs, written = graph.find_nodes(op="placeholder"), written_inputs(graph)
-    frozen = {inputs[k] for k in static if _is_plain(example_of(inputs[k]))} - written
+    inputs, pinned = graph.find_nodes(op="placeholder"), pinned_nodes(graph)
+    frozen = {inputs[k] for k in static if _is_plain(example_of(inputs[k]))} - written_inputs(graph)
     for node in graph.nodes:
+        # The user may change a result, so that is computed in each call.
+        is_result = any(each in pinned for each in (node, *filter(_is_item, node.users)))
         operands = node.all_input_nodes
-        if node.op == "call_function" and is_pure(node) and operands and frozen.issuperset(operands):
+        if is_pure(node) and operands and frozen.issuperset(operands) and not is_result:
             frozen.add(node)
     return frozen
+
+
+def _is_item(node: Node) -> bool:
+    return node.target is operator.getitem
 
 
 def _is_plain(example: Any) -> bool:
@@ -76,7 +83,7 @@ class Constants:
                 return _Identity(sources[node]), _stamp(sources[node])
             return (
                 node.target,
-                repr(map_arg((node.args, node.kwargs), lambda _: ...)),
+                repr(map_arg((node.args, node.kwargs), lambda _: "node")),
                 *map(recipe, _operands(node)),
             )
 
@@ -123,15 +130,7 @@ def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
 def fold_constants(module: GraphModule, static: frozenset[int]) -> Constants:
     """Replaces each computed constant by a new input. Views stay, since they cost nothing."""
     graph = module.graph
-    inputs, pinned = graph.find_nodes(op="placeholder"), pinned_nodes(graph)
-    frozen = frozen_nodes(graph, static)
-    for node in graph.nodes:  # The user may change a result, so it is computed in each call.
-        if (
-            node in frozen
-            and node.op != "placeholder"
-            and (node in pinned or not frozen.issuperset(node.all_input_nodes))
-        ):
-            frozen.remove(node)
+    inputs, frozen = graph.find_nodes(op="placeholder"), frozen_nodes(graph, static)
     used = (
         each for node in graph.nodes if node not in frozen for each in node.all_input_nodes if each in frozen
     )

@@ -9,15 +9,16 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..backends.backend import Backend
+from ..meta.declining import decline
 from .constants import frozen_nodes
-from .nodes import example_of, insert_call, is_call, remove_dead_code, replace
+from .nodes import Value, example_of, insert_call, is_call, is_tensor, remove_dead_code, replace, shape_of
 from .planners import columns, padded_convolution, planned_by
 
 aten = torch.ops.aten
 
 _CONVOLUTIONS = (aten.convolution.default, padded_convolution)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-# A product of fewer rows streams its weights, and gains nothing from another layout or from company.
+# A product of fewer rows only streams its weights, and gains nothing from being joined with others.
 _FEWEST_ROWS = 4
 
 
@@ -29,7 +30,7 @@ def freeze(graph: Graph, static: frozenset[int], backend: Backend) -> None:
 
 
 def _only_folded(*arguments: Any) -> None:
-    raise AssertionError("a frozen graph computes this beforehand")
+    decline("not folded")
 
 
 def _is_frozen(frozen: set[Node], *values: Any) -> bool:
@@ -51,8 +52,8 @@ def scaled_filters(filters: Tensor, weight: Tensor | None, variance: Tensor, eps
 
 @planned_by(_only_folded)
 def shifted_bias(
-    own: Tensor | None, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: float,
-    dtype: torch.dtype,
+    own: Tensor | None, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor,
+    eps: float, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
     centred = (0 if own is None else own) - mean.double()
     return (centred * _scale(weight, variance, eps) + (0 if bias is None else bias)).to(dtype)
@@ -86,32 +87,37 @@ def side_by_side(*matrices: Tensor) -> Tensor:
     return torch.cat([each.T for each in matrices]).T
 
 
+def _is_joinable(node: Value, frozen: set[Node]) -> bool:
+    if not is_call(node, aten.mm.default, aten.addmm.default) or node.kwargs:
+        return False
+    *bias, x, weight = node.args
+    if x in frozen or not all(each in frozen and is_tensor(each) for each in (weight, *bias)):
+        return False
+    rows = shape_of(x)[0]
+    is_tall = not isinstance(rows, int) or rows >= _FEWEST_ROWS
+    return is_tall and all(shape_of(each) == shape_of(weight)[1:] for each in bias)
+
+
 def _join_products(graph: Graph, frozen: set[Node]) -> None:
-    """Products of one input become one, unless an activation follows that can be an epilogue of its own."""
-    groups: dict[Any, list[Node]] = defaultdict(list)
+    """Products of one input become one, as attention's three do.
+
+    Two stay apart: those of a gated MLP gain more from the epilogue that joins their results.
+    """
+    groups: dict[Any, list[Value]] = defaultdict(list)
     for node in graph.nodes:
-        if is_call(node, aten.mm.default, aten.addmm.default) and not node.kwargs:
-            *bias, x, weight = node.args
-            rows = example_of(x).shape[0]
-            has_vector_bias = all(
-                example_of(each).shape == example_of(weight).shape[1:] for each in bias if each in frozen
-            )
-            is_tall = not isinstance(rows, int) or rows >= _FEWEST_ROWS
-            if x not in frozen and _is_frozen(frozen, weight, *bias) and has_vector_bias and is_tall:
-                groups[node.target, x].append(node)
-    for first, *others in (group for group in groups.values() if len(group) > 2):
-        products = [first, *others]
-        for each in others:
-            _move_constants_before(first, [each.args[-1], *each.args[:-2]])
-        weight = insert_call(first, side_by_side, *(each.args[-1] for each in products))
-        bias = [insert_call(first, aten.cat.default, [each.args[0] for each in products])] * (
-            len(first.args) - 2
-        )
-        joined, start = insert_call(first, first.target, *bias, first.args[-2], weight), 0
+        if _is_joinable(node, frozen):
+            groups[node.target, node.args[-2]].append(node)
+    for products in (group for group in groups.values() if len(group) > 2):
+        first = products[0]
+        biases, inputs, weights = zip(*((x.args[:-2], *x.args[-2:]) for x in products), strict=True)
+        biases = sum(biases, ())
+        _move_constants_before(first, [*weights, *biases])
+        weight = insert_call(first, side_by_side, *weights)
+        bias = [insert_call(first, aten.cat.default, list(biases))] if biases else []
+        joined, start = insert_call(first, first.target, *bias, inputs[0], weight), 0
         for each in products:
-            width = example_of(each).shape[1]
-            replace(each, insert_call(first, columns, joined, start, width))
-            start += width
+            replace(each, insert_call(first, columns, joined, start, shape_of(each)[1]))
+            start += shape_of(each)[1]
 
 
 def _move_constants_before(place: Node, nodes: list[Any]) -> None:
@@ -133,10 +139,8 @@ def packed_filters(filters: Tensor, is_on_cpu: bool) -> Tensor:
 
 def _put_channels_last(graph: Graph, frozen: set[Node], backend: Backend) -> None:
     """The ops after a convolution follow its layout, so most of these conversions turn out to be no copy."""
-    for node in graph.nodes:
-        if _is_plain_convolution(node) and node.args[1] in frozen:
-            if memory_format := _CHANNELS_LAST.get(example_of(node).ndim):
-                node.update_arg(
-                    0, insert_call(node, aten.clone.default, node.args[0], memory_format=memory_format)
-                )
-                node.update_arg(1, insert_call(node, packed_filters, node.args[1], backend.is_cpu))
+    for node in filter(_is_plain_convolution, graph.nodes):
+        (x, filters, *_), memory_format = node.args, _CHANNELS_LAST.get(example_of(node).ndim)
+        if memory_format and filters in frozen:
+            node.update_arg(0, insert_call(node, aten.clone.default, x, memory_format=memory_format))
+            node.update_arg(1, insert_call(node, packed_filters, filters, backend.is_cpu))

@@ -1,7 +1,7 @@
 """Fuses the kernels that a graph's builder has held back. It sees arrays and formulas, and knows no op.
 
-First each pointwise kernel is *inlined* into what reads its result, if that computes nothing twice. Then each
-pointwise kernel that is left is *merged* into one that makes an operand of its: as a product's epilogue, after
+First each pointwise kernel is *inlined* into what reads its result, if that computes nothing twice. Then
+each one that is left is *merged* into a kernel that makes one of its operands: as a product's epilogue, after
 a reduction, or beside other pointwise work. A result that nobody reads any longer is not stored.
 
 Values are rounded wherever they would have been stored, so fusion changes no result.

@@ -38,7 +38,9 @@ from .views import VIEWS
 aten = torch.ops.aten
 # Constructors that have no planner, because torch makes them of an allocation and perhaps this op.
 _FILLERS = {
-    **dict.fromkeys((aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)),
+    **dict.fromkeys(
+        (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
+    ),
     **dict.fromkeys((aten.rand, aten.rand_like), aten.uniform_.default),
     **dict.fromkeys((aten.randn, aten.randn_like), aten.normal_.default),
 }
@@ -139,9 +141,10 @@ class Lowering:
     def _call(self, node: Node) -> Any:
         if isinstance(example_of(node), SYMBOLIC):
             return self.sizes.of(example_of(node))
-        arguments, named = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        given: Any = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        arguments, named = given
         if node.target is operator.getitem and isinstance(arguments[0], list | tuple):
-            return self._pinned(node, arguments[0][arguments[1]])
+            return self._pinned(node, operator.getitem(*arguments))
         name = name_of_target(node.target)
         writes = [buffer for each in written_by(node) for buffer in buffers_in(self.values[each])]
         try:
@@ -268,7 +271,7 @@ class Lowering:
 
 
 def _run_in_torch(
-    target: Callable[..., Any], names: Sequence[str], is_list: bool, arguments: Sequence[Any],
+    target: Any, names: Sequence[str], is_list: bool, arguments: Sequence[Any],
     named: Sequence[Any], layouts: Sequence[Any],
 ) -> list[Any]:  # fmt: skip
     result = target(*arguments, **dict(zip(names, named, strict=True)))

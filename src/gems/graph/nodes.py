@@ -5,11 +5,16 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from ..dispatch.policy import dropout_position, is_seeded
 from ..interop.torch_internals import Overload, arguments_of, is_mutating, is_written
 from .views import VIEWS
 
 aten = torch.ops.aten
+
+Value = Any  # A node, or a constant among a node's arguments.
+RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def is_call(node: Any, *targets: Any) -> bool:
@@ -19,6 +24,19 @@ def is_call(node: Any, *targets: Any) -> bool:
 def example_of(node: Node) -> Any:
     """What tracing made of it: a tensor without data, a symbolic size, or several."""
     return node.meta.get("val")
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value, Node) and isinstance(example_of(value), torch.Tensor)
+
+
+def shape_of(node: Node) -> tuple[Any, ...]:
+    return tuple(example_of(node).shape)
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Two sizes or tuples of them, in all calls that the graph serves."""
+    return statically_known_true(sym_eq(first, second))
 
 
 def is_view(node: Node) -> bool:
@@ -82,7 +100,10 @@ def remove_dead_code(graph: Graph) -> None:
 
 def is_pure(node: Node) -> bool:
     target = node.target
-    if isinstance(target, Overload):
-        is_random = torch.Tag.nondeterministic_seeded in target.tags and "attention" not in str(target)
-        return target.namespace in ("aten", "gems") and not (is_random or is_mutating(target))
-    return target is operator.getitem or hasattr(target, "planner")
+    if not isinstance(target, Overload):
+        return target is operator.getitem or hasattr(target, "planner")
+    if (dropout := dropout_position(target)) is not None:
+        is_random = any(node.args[dropout : dropout + 1])
+    else:
+        is_random = is_seeded(target)
+    return target.namespace in ("aten", "gems") and not (is_random or is_mutating(target))

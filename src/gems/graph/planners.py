@@ -17,7 +17,7 @@ from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention, empty_by_position
 from ..ops.convolution.overloads import Convolution
 from ..plan.builder import empty
-from ..templates.copying import clone, contiguous, copy, reshape
+from ..templates.copying import clone, contiguous, reshape
 from ..templates.elementwise import elementwise
 
 aten = torch.ops.aten
@@ -51,12 +51,17 @@ def _batch_norm_functional(
     return *call("_native_batch_norm_legit", x, weight, bias, *running, *rest), *running
 
 
+def _into_a_dense_copy(name: str) -> Callable[..., Array]:
+    """Eagerly these ops keep the gaps of their first argument, which nobody sees in a graph."""
+    return lambda x, *rest: call(name, x if x.is_dense else contiguous(x), *rest)
+
+
+_WRITING_INTO_A_COPY = (aten.copy, aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
+
 ATEN_PLANNERS: dict[Any, Callable[..., Any]] = {
+    **{each.default: _into_a_dense_copy(each.__name__) for each in _WRITING_INTO_A_COPY},
     aten.clone.default: _in_format,
     aten.lift_fresh_copy.default: _in_format,
-    aten.copy.default: lambda x, source, *_: copy(
-        empty(x.shape, x.dtype, x.strides if x.is_dense else None), source
-    ),
     aten._native_batch_norm_legit_functional.default: _batch_norm_functional,
     aten._unsafe_index.Tensor: lambda *arguments: call("index.Tensor", *arguments),
     aten._unsafe_index_put.default: lambda *arguments: call("index_put", *arguments),

@@ -12,10 +12,10 @@ from ..backends.backend import Backend
 from ..backends.selection import get_torch_device_ctx
 from ..dispatch.policy import Policy
 from ..dispatch.recording import Outcome
-from ..meta.array import Buffer
+from ..meta.array import ArgumentRef, Buffer
 from ..plan.builder import active
 from ..plan.memory import buffers_of, memory_guards
-from ..plan.steps import Launch, Plan
+from ..plan.steps import Guard, Launch, Plan
 from ..plan.values import buffers_in
 from .builder import GraphBuilder
 from .fusion import fuse
@@ -62,10 +62,8 @@ class GraphPlanning:
         launched = (each for step in steps if isinstance(step, Launch) for each in step.reads)
         addressed = [each for each in dict.fromkeys(launched) if not each.is_temporary]
         guards = [*builder.guards, *self._memory_guards(builder, addressed)]
-        plan = Plan(
-            self.device, [*builder.settings.values()], None, builder.layouts, [schedule.workspace, *addressed],
-            guards, steps, lowered.results,
-        )  # fmt: skip
+        settings, addressed = [*builder.settings.values()], [schedule.workspace, *addressed]
+        plan = Plan(self.device, settings, None, builder.layouts, addressed, guards, steps, lowered.results)
         return GraphPlan(
             plan,
             schedule.workspace_bytes,
@@ -75,13 +73,14 @@ class GraphPlanning:
             describe(schedule),
         )
 
-    def _memory_guards(self, builder: GraphBuilder, addressed: list[Buffer]) -> list[Any]:
+    def _memory_guards(self, builder: GraphBuilder, addressed: list[Buffer]) -> list[Guard]:
         """Parameters that are only read are not compared with what is written: there are too many."""
-        untouched = {
-            x for x in addressed if x.is_argument and x.origin.item in self.trusted
-        } - builder.written  # type: ignore[union-attr]
-        others = [each for each in addressed if each not in untouched]
+        trusted = {ArgumentRef(0, position) for position in self.trusted}
+        read_only = [
+            x for x in addressed if x.is_argument and x.origin in trusted and x not in builder.written
+        ]
+        others = [each for each in addressed if each not in read_only]
         return [
-            *memory_guards(builder.layouts, [each for each in addressed if each in untouched], (), ()),
+            *memory_guards(builder.layouts, read_only, (), ()),
             *memory_guards(builder.layouts, others, builder.written, builder.may_coincide),
         ]

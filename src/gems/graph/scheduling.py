@@ -23,7 +23,7 @@ from .builder import GraphBuilder
 WORKSPACE = ArgumentRef(1)  # A plan takes a list of the graph's inputs, and this.
 
 _CACHE_LINE = 64
-_MOST_WASTE = 4  # A temporary does not take a place that is this many times too large.
+_MOST_WASTE = 4  # A temporary does not take a place that is this many times too large or too small.
 # A backward pass returns to Python after about so many bytes of results, to free the activations it has used.
 _BYTES_BETWEEN_FREES = 32 << 20
 _FLOAT_FORMATS = {"fp32": "=f4x", "fp64": "=d"}
@@ -43,7 +43,7 @@ class Batch:
 
 
 class Schedule:
-    """`kept` are the graph's results. Each of `released`, which are arguments, is dropped after its last use."""
+    """`kept` are the graph's results. The `released` arguments are dropped after their last use."""
 
     def __init__(self, builder: GraphBuilder, kept: Collection[Buffer], released: Collection[Buffer]) -> None:
         self.builder, self.kept, self.released = builder, kept, released
@@ -81,7 +81,7 @@ class Schedule:
             yield batch
 
     def _place_temporaries(self) -> tuple[dict[Buffer, int], int]:
-        """A temporary takes the smallest free place that holds it; a place is as large as its largest user.
+        """A temporary takes a free place of about its size; a place is as large as its largest user.
 
         The sizes of the call at hand decide who shares a place, so the outcome is valid for any others.
         """
@@ -94,14 +94,7 @@ class Schedule:
         for number, buffers in enumerate(used):
             for buffer in (each for each in buffers if each not in places):
                 size = cdiv(self.builder.layouts[buffer].span_bytes, _CACHE_LINE) * _CACHE_LINE
-                fitting = [
-                    k for k in free if value_of(size) <= value_of(sizes[k]) <= _MOST_WASTE * value_of(size)
-                ]
-                smaller = [
-                    k for k in free if value_of(sizes[k]) < value_of(size) <= _MOST_WASTE * value_of(sizes[k])
-                ]
-                if fitting or smaller:
-                    place = min(fitting or smaller, key=lambda k: abs(value_of(sizes[k]) - value_of(size)))  # noqa: B023
+                if (place := _nearest_in_size(free, sizes, size)) is not None:
                     free.remove(place)
                     sizes[place] = sizes[place] if sizes[place] is size else maximum(sizes[place], size)
                 else:
@@ -155,8 +148,8 @@ class Schedule:
         launches = batch.launches
         start = (sizeof(batches.Batch) + len(patches) * sizeof(batches.Patch)) // WORD
         header = pack(
-            batches.Batch, entry_count=len(launches), patch_count=len(patches), first_value=start + len(words),
-            is_on_cpu=self.builder.backend.is_cpu,
+            batches.Batch, entry_count=len(launches), patch_count=len(patches),
+            first_value=start + len(words), is_on_cpu=self.builder.backend.is_cpu,
             patches=[each for word, value in patches for each in (start + word, value)],
         )  # fmt: skip
         failures = [each.executable.fail for each in launches]  # type: ignore[union-attr]
@@ -182,6 +175,13 @@ class Schedule:
             None,
             None,
         )
+
+
+def _nearest_in_size(free: list[int], sizes: list[int], size: int) -> int | None:
+    """Of the free places. One that is large enough goes before one that would have to grow."""
+    wanted, rooms = value_of(size), {place: value_of(sizes[place]) for place in free}
+    near = [k for k, room in rooms.items() if max(room, wanted) <= _MOST_WASTE * min(room, wanted)]
+    return min(near, key=lambda k: (rooms[k] < wanted, abs(rooms[k] - wanted)), default=None)
 
 
 def _is_packed(step: Step) -> bool:

@@ -1,4 +1,4 @@
-"""Dynamo's symbolic sizes: which of a call's arguments give their values, and what a formula of them comes to."""
+"""Dynamo's symbolic sizes: which arguments give their values, and what a formula of them comes to."""
 
 import functools
 import math

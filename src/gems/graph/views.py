@@ -10,7 +10,8 @@ import torch
 from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.shapes import cdiv, with_size, wrap_dim
-from ..meta.symbolic import maximum, minimum
+from ..meta.symbolic import minimum
+from ..ops.movement.views import selected, sliced
 from ..templates.copying import reshape
 
 aten = torch.ops.aten
@@ -43,20 +44,6 @@ def _squeeze(x: Array, dims: int | Sequence[int] | None = None) -> Array:
     wrapped = {wrap_dim(dim, x.ndim) for dim in chosen}
     kept = [dim for dim, size in enumerate(x.shape) if dim not in wrapped or size != 1]
     return x.as_strided([x.shape[dim] for dim in kept], [x.strides[dim] for dim in kept])
-
-
-def _select(x: Array, dim: int, index: int) -> Array:
-    return x.select(dim, index + x.shape[dim] if index < 0 else index)
-
-
-def _slice(x: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Array:
-    size = x.shape[dim]
-
-    def bounded(index: int) -> int:
-        return maximum(index + size, 0) if index < 0 else size if index >= size else index
-
-    first, last = bounded(0 if start is None else start), size if end is None else bounded(end)
-    return x.narrow(dim, first, cdiv(maximum(last - first, 0), step), step)
 
 
 def _split_with_sizes(x: Array, sizes: Sequence[int], dim: int = 0) -> list[Array]:
@@ -93,8 +80,8 @@ VIEWS: dict[Any, Callable[..., Any]] = {
     aten.expand.default: _expand,
     aten.permute.default: Array.permute,
     aten.unsqueeze.default: Array.unsqueeze,
-    aten.select.int: _select,
-    aten.slice.Tensor: _slice,
+    aten.select.int: selected,
+    aten.slice.Tensor: sliced,
     aten.split_with_sizes.default: _split_with_sizes,
     aten.unbind.int: _unbind,
     aten.unfold.default: _unfold,

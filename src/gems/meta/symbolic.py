@@ -328,7 +328,7 @@ def specialised(value: Any) -> Any:
 
 def identity_of(size: int) -> Hashable:
     """Equal only for sizes that are known to be equal. Unlike a hash of the size, it specialises none."""
-    return (size.register,) if type(size) is SymInt else size  # type: ignore[attr-defined]
+    return (size.register,) if type(size) is SymInt else size
 
 
 def distinct(sizes: Iterable[int]) -> list[int]:

@@ -138,7 +138,7 @@ def guard_storage_size(argument: Array, size: int, reason: str) -> None:
 
 
 def may_decline_late() -> None:
-    """Says that a kernel's assertion can fail on valid arguments, so torch must still be able to take over."""
+    """Says that a kernel's assertion can fail on valid arguments, so that torch must then take over."""
     active.get().may_decline_late = True
 
 

@@ -60,7 +60,7 @@ def memory_guards(
 
 
 def with_frees(steps: Sequence[Step], kept: Collection[Buffer], others: Iterable[Buffer] = ()) -> list[Step]:
-    """Each temporary, and each of `others`, is freed after the last step that uses it, unless it is `kept`."""
+    """Each temporary, and each of `others`, is freed after its last use, unless it is `kept`."""
     aliased = [step.target.buffer for step in steps if isinstance(step, Alias)]
     allocated = {step.buffer for step in steps if isinstance(step, Allocate)}
     unfreed = allocated.union(others).difference(kept, aliased)

@@ -6,7 +6,7 @@ the values that differ from call to call.
 
 from functools import cache
 
-from . import native, threads
+from . import threads
 from .native import (
     WORD,
     Pointer,

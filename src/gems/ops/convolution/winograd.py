@@ -157,8 +157,8 @@ def _assert_finite(blocks, mask):
 
 @triton.jit
 def _winograd(
-    out, x, weight_ptr, tap_strides, input_stride, output_stride, bias_ptr, epilogue, square_counts, m, tile_m,
-    tile_n, WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    out, x, weight_ptr, tap_strides, input_stride, output_stride, bias_ptr, epilogue, square_counts, m,
+    tile_m, tile_n, WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """The products have a row for each square, and a column for each channel of `out`."""

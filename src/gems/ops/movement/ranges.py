@@ -40,13 +40,13 @@ def arange(
     start: Scalar, end: Scalar, step: Scalar = 1, *, dtype: torch.dtype | None, **options: Any
 ) -> Array:
     require_own_device(**options)
-    numbers = start, end, step
+    numbers: tuple[Any, ...] = start, end, step
     dtype = dtype or (default_dtype() if float in map(type, numbers) else torch.int64)
     fractions = [each for each in numbers if type(each) is float]  # The others may be symbolic sizes.
     require(dtype in NUMERIC and all(map(math.isfinite, fractions)))
     require(start <= end if step > 0 else step < 0 and start >= end)
     if dtype in FLOATS:
-        count = (float(end) - float(start)) / step
+        count: Any = (float(end) - float(start)) / step
         exact = torch.float64 if on_cpu() and dtype == torch.float32 else opmath(dtype)
     else:
         require(all(each.is_integer() for each in fractions), "fractions for an integer dtype")

@@ -8,7 +8,8 @@ import torch
 from ...dispatch.registry import find_overload, op
 from ...meta.array import Array
 from ...meta.declining import decline, require
-from ...meta.shapes import wrap_dim
+from ...meta.shapes import cdiv, wrap_dim
+from ...meta.symbolic import maximum
 from ...plan.builder import empty, guard_storage_size
 from ...templates.copying import clone, copy, full
 
@@ -16,8 +17,32 @@ _COPIED = """alias detach diagonal expand narrow permute select.int slice.Tensor
     squeeze.dims t transpose.int unfold unsqueeze split.Tensor split_with_sizes unbind.int""".split()
 
 
+def selected(x: Array, dim: int, index: int) -> Array:
+    require(x.ndim)
+    size = x.shape[wrap_dim(dim, x.ndim)]
+    require(-size <= index < size)
+    return x.select(dim, index + size if index < 0 else index)
+
+
+def sliced(x: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Array:
+    require(x.ndim and 0 < step < 2**31)
+    size = x.shape[wrap_dim(dim, x.ndim)]
+
+    def bounded(index: int) -> int:
+        return maximum(index + size, 0) if index < 0 else size if index >= size else index
+
+    first, last = bounded(0 if start is None else start), size if end is None else bounded(end)
+    return x.narrow(dim, first, cdiv(maximum(last - first, 0), step), step)
+
+
+# Models take these at changing sizes, which must therefore stay symbolic.
+_OWN_VIEWS: dict[str, Callable[..., Array]] = {"select.int": selected, "slice.Tensor": sliced}
+
+
 def viewed(x: Array, view: str, *arguments: Any, **named: Any) -> Any:
-    """The view, or list of them, that the aten op `view` makes. torch works it out without data."""
+    """The view, or list of them, that the aten op `view` makes. torch works most out, without data."""
+    if view in _OWN_VIEWS:
+        return _OWN_VIEWS[view](x, *arguments, **named)
     overload = find_overload(view)
     assert overload
     try:
