@@ -10,7 +10,7 @@ PACKAGE = Path(gems.__file__).parent
 # Each may import those before it.
 LAYERS = """
     runtime compiler interop.torch_internals interop.triton_builtins meta language interop.triton_backend
-    backends plan templates dispatch ops fused quant patching debug cuda_on_cpu tools
+    backends plan templates dispatch ops fused quant graph patching debug cuda_on_cpu tools
 """.split()
 
 pytestmark = pytest.mark.quick

@@ -46,7 +46,7 @@ def test_private_names_stay_at_home(sources):
     assert [
         (file, use)
         for file, use in uses
-        if file not in (TORCH_HOME, "interop/torch_patching.py")
+        if file not in (TORCH_HOME, "interop/torch_compiler.py", "interop/torch_patching.py")
         and not use.startswith(("aten.", "torch.ops."))  # Some ops' names start with an underscore.
         and (use.startswith("torch.") or not file.startswith(TRITON_HOMES))
     ] == []

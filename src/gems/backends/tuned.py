@@ -67,6 +67,7 @@ def bucket_of(facts: Mapping[str, int | str]) -> Bucket:
 def adjust(
     backend: Backend, table: str, facts: Mapping[str, int | str], tiles: dict[str, Any]
 ) -> dict[str, Any]:
+    """Returns `tiles` itself if no entry applies."""
     entries = _entries_in_use(path())
     entry = entries and entries.get(_key(device_name(backend), table, bucket_of(facts), tiles))
     return tiles | entry.tiles if entry else tiles

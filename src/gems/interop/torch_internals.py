@@ -153,6 +153,11 @@ def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
     return module._parameters
 
 
+def attention_implementation(config: Any) -> str:
+    """Of a model from transformers, such as "sdpa"."""
+    return config._attn_implementation
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
     return bool(
         module._forward_hooks

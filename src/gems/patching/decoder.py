@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..interop.torch_internals import children_of, has_hooks, parameters_of
+from ..interop.torch_internals import attention_implementation, children_of, has_hooks, parameters_of
 from ..quant.decoder import after_attention, before_attention
 from ..quant.layers import QuantizedLinear
 from . import layers, rotation
@@ -43,7 +43,7 @@ def _decode(parts: dict[str, Any], x: Tensor, arguments: dict[str, Any]) -> Tens
         and (mask is None or mask.shape[1:-1] == (1, 1))
         and _patched_with(attention) is rotation.attention
         and _patched_with(mlp) is layers.mlp
-        and attention.config._attn_implementation == "sdpa"
+        and attention_implementation(attention.config) == "sdpa"
         and not (attention.training and attention.attention_dropout)
     ):
         return None
