@@ -70,6 +70,15 @@ def test_children_join_in_once_they_import_torch_or_triton(tmp_path, mode):
     assert done.stderr.count(NOTICE) == 1
 
 
+@pytest.mark.full
+def test_a_library_can_be_kept_on_its_cpu_path(tmp_path):
+    report = "import torch\nprint(torch.cuda.is_available(), torch.ones(1, device='cuda').device)\n"
+    (tmp_path / "native.py").write_text(report)
+    (tmp_path / "native_too.py").write_text(f"import native\n{report}")
+    done = run("-m", "native_too", folder=tmp_path, GEMS_HIDE_CUDA_FROM="other, native")
+    assert done.stdout == "False cpu\nTrue cuda:0\n", done.stderr
+
+
 def test_what_it_does_not_combine_with(capsys, monkeypatch):
     assert main(["run", "--cuda-on-cpu", "--compare", __file__]) == 2
     monkeypatch.setenv("GEMS_TRITON_HOOKS", "0")

@@ -23,10 +23,16 @@ def activate() -> None:
     """For the rest of the process."""
     if not are_hooks_wanted():
         raise UserError("imitating CUDA needs gems' hooks in Triton, but GEMS_TRITON_HOOKS is 0")
-    from . import autocast, custom_ops, device, factories, generators, placement, streams, tensors
+    from . import autocast, custom_ops, device, factories, generators, placement, products, streams, tensors
 
-    for part in (device, streams, generators, tensors, factories, autocast, custom_ops, placement):
+    for part in (device, streams, generators, tensors, factories, autocast, custom_ops, products, placement):
         part.install()
+    # On a GPU, transformers would otherwise download binaries for it.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
+    _reach_children()
+
+
+def _reach_children() -> None:
     os.environ[VARIABLE] = "1"
     paths = [*filter(None, [os.environ.get("PYTHONPATH")])]
     if not paths or _STARTUP not in paths[0].split(os.pathsep):  # Else a parent has done this.

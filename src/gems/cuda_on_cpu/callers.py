@@ -1,12 +1,15 @@
 """Who is told of a GPU. torch, Triton and gems are not: they would call its driver."""
 
 import inspect
+import os
 from functools import cache
 from types import FrameType
 
 import torch
 
 _TOLD_THE_TRUTH = ("torch.", "triton.", "gems.", "functorch.")
+# It has a CPU path, and on a GPU it loads native code. Users name others of that kind in the variable.
+_LIBRARIES = ("bitsandbytes", *os.environ.get("GEMS_HIDE_CUDA_FROM", "").replace(",", " ").split())
 # These parts of torch only pass a user's device on, and must agree with the user about it.
 _EXCEPT = (
     "torch.amp.",
@@ -20,6 +23,8 @@ _FX_GRAPH = "<eval_with_key>"  # Its devices are those that torch saw when it tr
 
 @cache
 def sees_cuda(module: str) -> bool:
+    if any(f"{module}.".startswith(f"{library}.") for library in _LIBRARIES):
+        return False
     return not f"{module}.".startswith(_TOLD_THE_TRUTH) or f"{module}.".startswith(_EXCEPT)
 
 

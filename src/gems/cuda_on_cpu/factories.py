@@ -27,6 +27,7 @@ FACTORIES = {
         triu_indices zeros zeros_like
     """.split(),
     torch.fft: "fftfreq rfftfreq".split(),
+    torch.nested: "as_nested_tensor nested_tensor".split(),
     torch.Tensor: "new_empty new_empty_strided new_full new_ones new_tensor new_zeros".split(),
 }
 _SHARE_THEIR_DATA = ("as_tensor", "asarray")
@@ -76,7 +77,7 @@ def _placing(original: Callable[..., Any]) -> Callable[..., Any]:
             result = handle_torch_function(factory, args[:1], *args, **kwargs)
         else:
             result = original(*args, **kwargs)
-        if place is None or "out" in kwargs:
+        if place is None or kwargs.get("out") is not None:
             return result
         return mark(result, place, overwrite=place is Place.PINNED)
 

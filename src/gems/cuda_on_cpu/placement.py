@@ -101,6 +101,8 @@ class _Propagation(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
+        if func is torch.device and len(args) == 1 and isinstance(args[0], int):
+            return func("cuda", *args)  # torch would ask its build which accelerator a bare index means.
         if (device := kwargs.get("device")) is not None:
             if is_cuda(device):  # For what `factories` does not wrap, such as `torch.ops.aten.zeros`.
                 return mark(func(*args, **kwargs | {"device": CPU}), Place.DEVICE)

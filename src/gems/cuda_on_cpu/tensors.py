@@ -11,6 +11,7 @@ from .placement import CPU, CUDA, Place, is_cuda, is_on_device, mark, place_name
 from .replacing import replace
 
 ANSWERS_ON_DEVICE = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+_PARAMETERS_OF_TO = "device", "dtype", "non_blocking", "copy"
 
 
 def _answering(name: str, on_device: Any) -> property:
@@ -54,9 +55,9 @@ def to(self: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         place, values = _side_of(target), (CPU, target.dtype, *args[1:])
     else:
         place, values = place_named(target, caller_sees_cuda()), args
-    if place is None:
+    if place is None or len(values) > len(_PARAMETERS_OF_TO):
         return TensorBase.to(self, *args, **kwargs)
-    options = dict(**dict(zip(("device", "dtype", "non_blocking", "copy"), values, strict=False)), **kwargs)
+    options = dict(**dict(zip(_PARAMETERS_OF_TO, values, strict=False)), **kwargs)
     del options["device"]
     return moved(self, place, **options)
 
@@ -75,6 +76,20 @@ def type_as(self: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     if isinstance(other, torch.Tensor) and (place := _side_of(other)) and place is not _side_of(self):
         return moved(self, place, dtype=other.dtype)
     return TensorBase.type_as(self, other)
+
+
+def type(self: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Its names of tensor types, such as `torch.cuda.FloatTensor`, include the device."""
+    if dtype is None:
+        name = TensorBase.type(self)
+        return name.replace("torch.", "torch.cuda.") if caller_sees_cuda() and is_on_device(self) else name
+    if isinstance(dtype, torch.dtype):
+        return TensorBase.type(self, dtype, *args, **kwargs)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    if name.startswith("torch.cuda."):
+        return moved(TensorBase.type(self, name.replace("cuda.", ""), *args, **kwargs), Place.DEVICE)
+    result = TensorBase.type(self, dtype, *args, **kwargs)
+    return moved(result, Place.HOST) if caller_sees_cuda() else result
 
 
 def is_pinned(self: torch.Tensor, device: Any = None) -> bool:
@@ -106,6 +121,6 @@ def install() -> None:
         replace(torch.Tensor, name, _answering(name, on_device))
     # No guard of Dynamo's tells the host's tensors from the device's, so there all count as the device's.
     answer_in_dynamo(ANSWERS_ON_DEVICE, applies_in=sees_cuda)
-    for method in (get_device, to, cuda, cpu, type_as, is_pinned, pin_memory, record_stream):
+    for method in (get_device, to, cuda, cpu, type, type_as, is_pinned, pin_memory, record_stream):
         register_stand_in(getattr(TensorBase, method.__name__), method)
         replace(torch.Tensor, method.__name__, method)

@@ -50,6 +50,15 @@ def test_every_public_factory_is_wrapped():
     assert "zeros" in public and public <= {*FACTORIES[torch]}
 
 
+def test_a_bare_index_names_the_gpu():
+    assert torch.device(0) == GPU
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors():
+    assert where(torch.nested.nested_tensor([[1], [2, 3]], device="cuda")) == GPU
+
+
 def test_aten_takes_the_device_too():
     assert where(torch.ops.aten.zeros([2], device=GPU)) == GPU
 
@@ -73,6 +82,8 @@ def test_results_are_where_their_operands_are(device):
         lambda x, device: x.type_as(torch.zeros(1, device=device)),
         lambda x, device: x.cuda() if device == GPU else x.cpu(),
         lambda x, device: torch.as_tensor(x, device=device),
+        lambda x, device: x.type(torch.zeros(1, device=device).type()),
+        lambda x, device: x.type(torch.cuda.FloatTensor if device == GPU else torch.FloatTensor),
     ],
 )
 @pytest.mark.parametrize(("source", "target"), [(HOST, GPU), (GPU, HOST)], ids=str)

@@ -54,6 +54,17 @@ def test_a_custom_op_takes_the_kernel_of_its_tensors_device():
     assert [which(torch.zeros(1, device=device)).item() for device in ("cuda", "cpu")] == [1, 2]
 
 
+def test_products_with_an_out_dtype():
+    x, total = torch.full((2, 2), 255.0, device="cuda").bfloat16(), torch.ones(2, 2, device="cuda")
+    exact = [[2 * 255**2] * 2] * 2  # bf16 does not hold it.
+    assert torch.mm(x, x, out_dtype=torch.float32).tolist() == exact
+    assert torch.bmm(x[None], x[None], out_dtype=torch.float32).tolist() == [exact]
+    torch.addmm(total, x, x, out_dtype=torch.float32, beta=3, out=total)
+    assert (total - 3).tolist() == exact
+    with pytest.raises(RuntimeError, match="out_dtype must be"):
+        torch.mm(x, x, out_dtype=torch.float16)
+
+
 def padded(x):
     return torch.cat([x, torch.zeros(2, device=x.device)])
 
