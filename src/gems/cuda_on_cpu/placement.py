@@ -16,6 +16,7 @@ from ..interop.torch_patching import TensorBase, without_torch_function
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 _MARK = "gems_place"
+_SEQUENCES = (list, tuple)
 
 
 class Place(Enum):
@@ -87,7 +88,7 @@ def tensors_among(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        elif isinstance(value, list | tuple) and value and not isinstance(value[0], float):
+        elif isinstance(value, _SEQUENCES) and value and not isinstance(value[0], float):
             yield from tensors_among(value)
 
 
@@ -109,7 +110,7 @@ class _Propagation(TorchFunctionMode):
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
         has_tensors = isinstance(result, torch.Tensor) or (
-            isinstance(result, list | tuple) and result and isinstance(result[0], torch.Tensor)
+            isinstance(result, _SEQUENCES) and result and isinstance(result[0], torch.Tensor)
         )
         if has_tensors and _are_all_on_host(tensors_among((*args, *kwargs.values()))):
             for tensor in tensors_among([result]):
