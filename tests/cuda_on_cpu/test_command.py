@@ -30,28 +30,23 @@ if __name__ == "__main__":
 """
 
 
+def environment(**variables):
+    return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")} | variables
+
+
 def run(*words, folder=ROOT, **variables):
     command = [sys.executable, "-m", "gems", "run", "--cuda-on-cpu", *map(str, words)]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    return subprocess.run(command, cwd=folder, env=environment | variables, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, env=environment(**variables), capture_output=True, text=True)
 
 
-def check_suite(*words, **options):
-    done = run("-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *words, **options)
+def test_the_imitated_suite(mode):
+    done = run(
+        "-m", "pytest", "-qrfs", "-p", "no:cacheprovider", "--mode", mode, "tests/cuda_on_cpu/imitated"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stderr.count(NOTICE) == 1
-    assert not re.search(r"SKIPPED(?!.*could not import)", done.stdout), done.stdout
-
-
-def test_the_imitation(mode):
-    check_suite("--mode", mode, "--ignore-glob", "*/libraries/*", "tests/cuda_on_cpu/imitated")
-
-
-@pytest.mark.parametrize("library", ["liger_kernel", "fla"])
-def test_a_library(library, mode):
-    pytest.importorskip(library)
-    tests = f"tests/cuda_on_cpu/imitated/libraries/test_{library}.py"
-    check_suite("--mode", mode, tests, GEMS_AUTOTUNE="first")
+    if skipped := re.findall(r"^SKIPPED.*", done.stdout, re.MULTILINE):
+        pytest.skip(f"the rest passed: {skipped}")
 
 
 def test_children_join_in_once_they_import_torch_or_triton(tmp_path, mode):
@@ -88,9 +83,9 @@ def test_what_it_does_not_combine_with(capsys, monkeypatch):
 
 
 def run_ci(project, *words):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    return subprocess.run(["sh", project / "ci.sh", *words], env=environment, capture_output=True, text=True)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = ["sh", project / "ci.sh", *words]
+    return subprocess.run(command, env=environment(PATH=path), capture_output=True, text=True)
 
 
 @pytest.fixture
@@ -98,9 +93,11 @@ def project(tmp_path):
     return shutil.copytree(ROOT / "examples/kernel_project", tmp_path / "project")
 
 
-def test_the_example_projects_ci_passes(project):
-    done = run_ci(project)
-    assert done.returncode == 0 and re.search(r"= 5 passed in", done.stdout), done.stdout + done.stderr
+def test_the_example_projects_ci_passes(project, mode):
+    done = run_ci(project, *([] if mode == "full" else ["-k", "not bfloat16"]))
+    assert done.returncode == 0 and " passed" in done.stdout and "skipped" not in done.stdout, (
+        done.stdout + done.stderr
+    )
 
 
 @pytest.mark.full

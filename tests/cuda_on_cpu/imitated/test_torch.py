@@ -76,7 +76,9 @@ def test_transforms():
     assert torch.jit.script(padded)(x[0]).tolist() == [1, 0, 0]
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", *(pytest.param(name, marks=pytest.mark.full) for name in ("eager", "inductor"))]
+)
 def test_compile_makes_one_graph(backend):
     def function(x, device):
         with torch.autocast("cuda", dtype=torch.bfloat16):

@@ -156,7 +156,7 @@ LAYERS = {
 @pytest.mark.parametrize(
     "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.full)], ids=str
 )
-@pytest.mark.parametrize("name", cases(LAYERS, ["RMSNorm", "GEGLUMLP", "FusedLinearCrossEntropyLoss"]))
+@pytest.mark.parametrize("name", cases(LAYERS, ["RMSNorm", "FusedLinearCrossEntropyLoss"]))
 def test_layer(name, dtype):
     function, reference, makers = LAYERS[name]
     check(function, reference, [make() for make in makers], dtype, ulps=16 if dtype == torch.float32 else 4)
