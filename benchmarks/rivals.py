@@ -54,7 +54,7 @@ def has_case(rival: str, job: Job, device: torch.device) -> bool:
     if rival in RUNTIMES:
         return device.type == "cpu" and isinstance(case, Model) and rival in case.runtimes
     if rival == "compile":  # An op is compiled beside gems, in the same process.
-        return job.family == "headline"
+        return isinstance(case, Model) and job.name != "demo" and not case.patched
     if device.type == "cpu":
         return False
     is_patched = isinstance(case, Model) and case.patched

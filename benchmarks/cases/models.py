@@ -14,6 +14,10 @@ SMOLLM2 = {
     "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
     "num_attention_heads": 9, "num_key_value_heads": 3,
 }  # fmt: skip
+SMALL_LLAMA = {
+    "vocab_size": 8192, "hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 6,
+    "num_attention_heads": 8, "num_key_value_heads": 4,
+}  # fmt: skip
 LLAMA_1B = {
     "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16,
     "num_attention_heads": 32, "num_key_value_heads": 8,
@@ -41,13 +45,22 @@ def gpt2_training(layers, device, dtype, batch, length):
     return Training(model, partial(torch.optim.AdamW, lr=1e-4), tokens, tokens, autocast=dtype)
 
 
-def resnet50_training(device, dtype, batch, side):
-    from transformers import ResNetConfig, ResNetForImageClassification
+def _classifier_training(kind, device, dtype, batch, side, **settings):
+    from transformers import AutoConfig, AutoModelForImageClassification
 
     with device:
-        model = ResNetForImageClassification(ResNetConfig(num_labels=1000))
+        config = AutoConfig.for_model(kind, num_labels=1000, **settings)
+        model = AutoModelForImageClassification.from_config(config)
         images, labels = torch.randn(batch, 3, side, side), torch.randint(1000, (batch,))
     return Training(model, partial(torch.optim.SGD, lr=1e-4, momentum=0.9), images, labels, autocast=dtype)
+
+
+def resnet50_training(device, dtype, batch, side):
+    return _classifier_training("resnet", device, dtype, batch, side)
+
+
+def mobilenet_training(device, dtype, batch, side):
+    return _classifier_training("mobilenet_v2", device, dtype, batch, side, classifier_dropout_prob=0.0)
 
 
 def llama_training(sizes, device, dtype, batch, length):
@@ -121,6 +134,16 @@ CASES = [
     Model("gpt2", partial(gpt2_training, 12), on_gpu("8x512"), FORCED_GPU, BFLOAT16, within(5e-3)),
     Model("llama_decode", partial(decoding, LLAMA_1B), on_gpu("1x128"), FORCED_GPU, BFLOAT16, within(5e-2)),
     Model("resnet50", resnet50_training, on_gpu("32x224"), FORCED_GPU, BFLOAT16, within(2e-2)),
+    Model("resnet50_train", resnet50_training, on_cpu("4x224"), at_least(1.15), FLOAT32, within(1e-3)),
+    Model("mobilenet_train", mobilenet_training, on_cpu("8x224"), at_least(1.15), FLOAT32, within(1e-3)),
+    Model(
+        "llama_train",
+        partial(llama_training, SMALL_LLAMA),
+        on_cpu("4x128"),
+        at_least(1),
+        FLOAT32,
+        within(1e-4),
+    ),
     Patched(
         "smollm2_decode_patched",
         partial(decoding, SMOLLM2),

@@ -24,7 +24,7 @@ from .stencil import convolve_by_stencil, weight_gradient_by_stencil
 from .winograd import convolve_by_winograd, prefers_winograd, weight_gradient_by_winograd
 
 # Planes of a multiple of this many pixels can be read where they are, in aligned vectors.
-_ALIGNED_PIXELS = 16
+_ALIGNED_PIXELS = 16  # Unless the vendor's table has a `plane_multiple`.
 
 
 def convolve(
@@ -150,7 +150,8 @@ def _prefers_planar_gemm(out: Array, x: Array, weight: Array) -> bool:
 
 
 def _has_aligned_planes(x: Array) -> bool:
-    return x.select(0).movedim(-1, 1).is_contiguous and math.prod(x.shape[2:-1]) % _ALIGNED_PIXELS == 0
+    multiple = tiles("convolution_layout").get("plane_multiple", _ALIGNED_PIXELS)
+    return x.select(0).movedim(-1, 1).is_contiguous and math.prod(x.shape[2:-1]) % multiple == 0
 
 
 def _pack(x: Array, padding: Padding, is_depthwise: bool) -> Array:
