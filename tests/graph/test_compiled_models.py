@@ -1,6 +1,9 @@
 """Models from transformers give stock's results and gradients when compiled."""
 
 import copy
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,3 +69,25 @@ def test_decoding_needs_no_plan_for_each_length(plans, change):
         torch.testing.assert_close(actual, model(token, None, None, cache).logits, rtol=0, atol=tolerance)
         assert not calls.fallbacks and calls.handled.total() > 20
     assert len(plans) <= 4
+
+
+@pytest.mark.parametrize("cache", in_full_mode("dynamic", "static"))
+def test_generate(cache):
+    model, batch = zoo.build(zoo.llama, DEVICE)
+    options = {"max_new_tokens": 6, "cache_implementation": cache, "disable_compile": True}
+    expected = model.eval().generate(batch["input_ids"][1:, :8], **options)
+    model.compile(backend="gems", options={"freeze": True})
+    with gems.record() as calls:
+        assert model.generate(batch["input_ids"][1:, :8], **options).equal(expected)
+    assert not calls.fallbacks and calls.handled["mm.default"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("script", "typed", "printed"),
+    [("chat.py", "What is the capital of France?\n", "Paris"), ("embed.py", "", "0.37  Fusing operators")],
+)
+def test_the_examples(script, typed, printed):
+    path = Path(__file__).parents[2] / "examples" / script
+    run = subprocess.run([sys.executable, path], input=typed, capture_output=True, text=True, check=True)
+    assert printed in run.stdout and " a second" in run.stdout
