@@ -169,3 +169,17 @@ def test_the_plan_is_printed_on_request(capsys, monkeypatch):
 def test_bad_settings(settings, message):
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 1, backend="gems", **settings)(make(5))
+
+
+@on_cpu
+def test_an_input_is_updated_once_when_torch_takes_over():
+    def counting(x, weight, total):
+        doubled = x * 2
+        total.add_(doubled)
+        return F.conv2d(doubled, weight)
+
+    x, weight, total = make(2, 64, 14, 14), make(64, 64, 3, 3), torch.zeros(2, 64, 14, 14)
+    x[1, 3, 5, 5] = torch.inf
+    with gems.record() as calls:
+        compiled(counting)(x, weight, total)
+    assert ("convolution.default", "invalid value") in calls.fallbacks and torch.equal(total, x * 2)

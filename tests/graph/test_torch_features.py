@@ -122,3 +122,9 @@ def test_an_optimisers_step():
 
 def test_a_device_without_kernels():
     assert compiled(lambda x: x.sin() + 1)(torch.empty(3, 4, device="meta")).shape == (3, 4)
+
+
+def test_a_copy_of_a_view_that_torch_made_is_no_view():
+    x = small(4, 5)
+    compiled(lambda x: x.as_strided((2, 5), (5, 1)).clone())(x).zero_()
+    assert x.count_nonzero() == 20

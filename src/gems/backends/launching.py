@@ -1,5 +1,6 @@
 """What a plan asks of a vendor's launcher, and the launcher that every Triton has."""
 
+import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
@@ -25,6 +26,16 @@ class Value(NamedTuple):
     type: str  # As in Triton's signatures: "*fp32", "i32".
     source: Any  # An array, whose address is passed; a number; or a deferred value of the plan's.
     is_multiple_of_16: bool = False
+
+
+FLOAT_FORMATS = {"fp32": "f4x", "fp64": "d"}  # Of `struct`. Each word of a packed call takes eight bytes.
+
+
+def word_of(number: Value) -> int:
+    """A constant as a packed call holds it."""
+    if number.type not in FLOAT_FORMATS:
+        return number.source
+    return struct.unpack("=q", struct.pack(f"={FLOAT_FORMATS[number.type]}", number.source))[0]
 
 
 class Constant(NamedTuple):

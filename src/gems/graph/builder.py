@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from ..backends.backend import Backend
-from ..meta.array import Array, Buffer
+from ..meta.array import Array, Buffer, Strides
 from ..plan.builder import Builder
 from ..plan.memory import buffers_of
 from ..plan.steps import Allocate, Launch, Step, TorchCall
 from ..plan.values import buffers_in
 from .kernels import Kernel, kernel_for
+from .layouts import Layout
+from .sizes import Sizes
 
 Work = Step | Kernel
 
@@ -22,12 +24,24 @@ Work = Step | Kernel
 class GraphBuilder(Builder):
     steps: list[Any]  # `Work`, until `launch_kernels`.
 
-    def __init__(self, backend: Backend, device: torch.device, *, fuses: bool) -> None:
+    def __init__(self, backend: Backend, device: torch.device, sizes: Sizes, *, fuses: bool) -> None:
         super().__init__(backend, device)
-        self.fuses = fuses
+        self.sizes, self.fuses = sizes, fuses
         self.ops: dict[Step, list[str]] = {}
         # For a result of torch's: the written arguments of which it may be a view.
         self.bases: dict[Buffer, set[Buffer]] = {}
+
+    def suits_kernels(self, value: Any) -> bool:
+        """Whether it is a tensor that an array can stand for."""
+        if not isinstance(value, torch.Tensor) or value.is_nested or value.is_complex() or value.is_quantized:
+            return False
+        is_plain = value.device == self.device and value.layout == torch.strided
+        return is_plain and value.dtype not in self.backend.missing_dtypes
+
+    def add_tensor(self, buffer: Buffer, layout: Layout) -> Array:
+        """`add_buffer` for any dtype. A planner declines those that it does not take."""
+        self.layouts[buffer] = Array(buffer, layout.shape, Strides(layout.strides), layout.dtype)
+        return self.layouts[buffer]
 
     def call_template(self, template: Callable[..., None], *arguments: Any, **named: Any) -> None:
         if self.fuses and (kernel := kernel_for(template, *arguments, **named)):

@@ -27,8 +27,7 @@ from .constants import Constants, fold_constants
 from .freezing import freeze
 from .instances import Instance, Template
 from .layouts import conformed
-from .lowering import name_of_target
-from .nodes import example_of, is_view
+from .nodes import example_of, is_view, name_of_op
 from .options import Options
 from .patterns import rewrite
 from .planning import GraphPlanning
@@ -77,27 +76,24 @@ class CompiledGraph:
         if self._constants:
             arguments += self._constants.of(arguments)
         key = tuple([source.read(arguments) for source in self._sources.values()])
-        while True:
-            instance = None
-            try:
-                instance = self._instances.get(key) or self._new_instance(key, arguments)
-                return self._run(instance, arguments)
-            except Stale:  # One of torch's settings has changed.
-                self._forget_plans()
-            except (Declined, KernelAssertionError) as error:
-                if (
-                    instance
-                    and not instance.template.keeps_inputs
-                    and any(each is None for each in arguments)
-                ):
-                    raise RuntimeError(
-                        f"gems cannot finish this backward pass: {_reason_in(error)}"
-                    ) from error
-                reason = _reason_in(error)
-                break
+        try:
+            return self._run(key, arguments)
+        except (Declined, KernelAssertionError) as error:
+            reason = error.reason if isinstance(error, Declined) else "invalid value"
+            if self._kind == "backward" and any(each is None for each in arguments):  # Already freed.
+                raise RuntimeError(f"gems cannot finish this backward pass: {reason}") from error
         return self._run_in_torch(arguments[:count], reason)
 
-    def _run(self, instance: Instance, arguments: list[Any]) -> Sequence[Any]:
+    def _run(self, key: tuple[int, ...], arguments: list[Any]) -> Sequence[Any]:
+        while True:
+            try:
+                return self._run_instance(
+                    self._instances.get(key) or self._new_instance(key, arguments), arguments
+                )
+            except Stale:  # One of torch's settings has changed.
+                self._forget_plans()
+
+    def _run_instance(self, instance: Instance, arguments: list[Any]) -> Sequence[Any]:
         for (position, _, may_copy), place in instance.template.checked:
             arguments[position] = conformed(arguments[position], instance.layouts[place], may_copy=may_copy)
         workspace = self._workspaces.take(instance.workspace_bytes)
@@ -112,9 +108,7 @@ class CompiledGraph:
         """For torch's result, or its error."""
         if recorders:
             calls = (node for node in self._original.graph.nodes if node.op == "call_function")
-            _record(
-                Counter(Outcome(name_of_target(node.target), reason) for node in calls if not is_view(node))
-            )
+            _record(Counter(Outcome(name_of_op(each.target), reason) for each in calls if not is_view(each)))
         return self._original(*arguments)
 
     def _forget_plans(self) -> None:
@@ -189,10 +183,6 @@ def _device_of(module: GraphModule) -> torch.device:
     examples = (each for node in module.graph.nodes for each in tree_leaves(example_of(node)))
     devices = (each.device for each in examples if isinstance(each, torch.Tensor))
     return next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-
-
-def _reason_in(error: Declined | KernelAssertionError) -> str:
-    return error.reason if isinstance(error, Declined) else "invalid value"
 
 
 def _record(outcomes: Counter[Outcome]) -> None:

@@ -67,7 +67,7 @@ class Constants:
         model, stamps = tuple(map(id, weights)), list(map(_stamp, weights))
         folded = self._by_model.get(model)
         if folded is None or folded.stamps != stamps:
-            del folded
+            del folded  # The old constants go before the new ones are made.
             with _lock:
                 self._by_model.pop(model, None)
                 by_model = self._by_model
@@ -81,11 +81,8 @@ class Constants:
         def recipe(node: Node) -> Hashable:
             if node in sources:
                 return _Identity(sources[node]), _stamp(sources[node])
-            return (
-                node.target,
-                repr(map_arg((node.args, node.kwargs), lambda _: "node")),
-                *map(recipe, _operands(node)),
-            )
+            others = repr(map_arg((node.args, node.kwargs), lambda _: "node"))
+            return node.target, others, *map(recipe, _operands(node))
 
         def value(node: Node) -> Any:
             if node in sources:

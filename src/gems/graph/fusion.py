@@ -149,7 +149,10 @@ class _Fusion:
 
     def merge_upwards(self, place: int) -> None:
         kernel = self.work[place]
-        for source in self._sources(place) if kernel.is_pointwise else ():
+        # Inputs are overwritten last of all: until then torch can take over if an assertion fails.
+        if not kernel.is_pointwise or not self.writes[place].isdisjoint(self.builder.written):
+            return
+        for source in self._sources(place):
             can_rise = self._can_move(place, source.place)
             if not (can_rise or self._can_move(source.place, place)):
                 continue

@@ -57,7 +57,7 @@ class Template:
     def __init__(self, plan: GraphPlan, backend: Backend, trace: Trace) -> None:
         runner = _Runner(backend)
         function: Any = runner.function(plan.plan)
-        self.outcomes, self.keeps_inputs = plan.outcomes, plan.keeps_inputs
+        self.outcomes = plan.outcomes
         self._code, self._scope = function.__code__, runner.scope
         self._symbolic = {name: runner.scope[name] for name in runner.symbolic.values()}
         self._workspace_bytes = plan.workspace_bytes

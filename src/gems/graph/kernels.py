@@ -130,10 +130,10 @@ def _launch_reduction(reducing: Reducing, outputs: list[Array], terms: list[Term
 
 
 def _repeats(operand: Operand) -> tuple[bool, int]:
+    """Least for an array in memory that is broadcast along no dimension."""
     array = operand.value
-    return not array.buffer, sum(
-        stride == 0 and size != 1 for size, stride in zip(array.shape, array.strides, strict=True)
-    )
+    broadcast = [stride == 0 and size != 1 for size, stride in zip(array.shape, array.strides, strict=True)]
+    return not array.buffer, sum(broadcast)
 
 
 def kernel_for(template: Callable[..., None], *arguments: Any, **named: Any) -> Kernel | None:

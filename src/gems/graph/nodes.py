@@ -26,6 +26,13 @@ def example_of(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def name_of_op(target: Any) -> str:
+    """As `gems.record()` names it."""
+    if isinstance(target, Overload) and target.namespace != "aten":
+        return f"{target.namespace}.{target.__name__}".removesuffix(".default")
+    return getattr(target, "__name__", str(target))
+
+
 def is_tensor(value: Value) -> bool:
     return isinstance(value, Node) and isinstance(example_of(value), torch.Tensor)
 

@@ -31,7 +31,6 @@ class GraphPlan:
     workspace_bytes: int
     checked: list[CheckedInput]
     outcomes: Counter[Outcome]
-    keeps_inputs: bool  # If so, torch can still run the graph after a kernel has failed an assertion.
     description: str
 
 
@@ -45,16 +44,17 @@ class GraphPlanning:
     is_backward: bool
 
     def plan(self, arguments: Sequence[Any], sizes: Sizes, *, fuses: bool) -> GraphPlan:
-        builder = GraphBuilder(self.backend, self.device, fuses=fuses)
+        builder = GraphBuilder(self.backend, self.device, sizes, fuses=fuses)
         token = active.set(builder)
         try:
             with get_torch_device_ctx(self.device):
-                lowered = Lowering(self.module, builder, sizes, self.policy, self.trusted).run(arguments)
+                lowered = Lowering(self.module, builder, self.policy, self.trusted).run(arguments)
                 kept = dict.fromkeys(buffers_in(lowered.results))
                 builder.launch_kernels(fuse(builder, kept))
         finally:
             active.reset(token)
 
+        # Torch can take over after a failed assertion only if the inputs are still there.
         keeps_inputs = not self.is_backward or builder.may_decline_late
         inputs = {each for step in builder.steps for each in buffers_of(step) if each.is_argument}
         schedule = Schedule(builder, kept, () if keeps_inputs else inputs)
@@ -65,12 +65,7 @@ class GraphPlanning:
         settings, addressed = [*builder.settings.values()], [schedule.workspace, *addressed]
         plan = Plan(self.device, settings, None, builder.layouts, addressed, guards, steps, lowered.results)
         return GraphPlan(
-            plan,
-            schedule.workspace_bytes,
-            lowered.checked,
-            lowered.outcomes,
-            keeps_inputs,
-            describe(schedule),
+            plan, schedule.workspace_bytes, lowered.checked, lowered.outcomes, describe(schedule)
         )
 
     def _memory_guards(self, builder: GraphBuilder, addressed: list[Buffer]) -> list[Guard]:

@@ -1,15 +1,14 @@
 """Joins a graph's launches into native calls, and gives their temporaries places in one workspace."""
 
 import itertools
-import struct
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
-from ..backends.launching import PackedCall, Value
+from ..backends.launching import FLOAT_FORMATS, PackedCall, Value, word_of
 from ..meta.array import ArgumentRef, Array, Buffer, Strides
 from ..meta.shapes import cdiv
 from ..meta.symbolic import SymInt, maximum, value_of
@@ -26,7 +25,6 @@ _CACHE_LINE = 64
 _MOST_WASTE = 4  # A temporary does not take a place that is this many times too large or too small.
 # A backward pass returns to Python after about so many bytes of results, to free the activations it has used.
 _BYTES_BETWEEN_FREES = 32 << 20
-_FLOAT_FORMATS = {"fp32": "=f4x", "fp64": "=d"}
 
 Phase = list[Launch]  # Launches that do not depend on each other.
 
@@ -35,7 +33,7 @@ Phase = list[Launch]  # Launches that do not depend on each other.
 class Batch:
     """What one native call runs."""
 
-    phases: list[Phase] = field(default_factory=list)
+    phases: list[Phase]
 
     @property
     def launches(self) -> list[Launch]:
@@ -58,27 +56,38 @@ class Schedule:
         return buffer.is_temporary and buffer not in self.tensors
 
     def _in_batches(self) -> Iterator[Batch | Step]:
-        batch, reads, writes, result_bytes = Batch(), set[Buffer](), set[Buffer](), 0
-        for step in self.builder.steps:
-            if batch.phases and (
-                not _is_packed(step) or (self.released and result_bytes > _BYTES_BETWEEN_FREES)
-            ):
-                yield batch
-                batch, result_bytes = Batch(), 0
-            if not _is_packed(step):
-                yield step
-                continue
-            own_reads, own_writes = self.builder.reads_of(step), self.builder.writes_of(step)
-            if not (batch.phases and own_reads.isdisjoint(writes) and own_writes.isdisjoint(reads)):
-                batch.phases.append([])
+        for is_packed, steps in itertools.groupby(self.builder.steps, _is_packed):
+            if is_packed:
+                yield from (Batch(self._in_phases(launches)) for launches in self._between_frees(steps))
+            else:
+                yield from steps
+
+    def _between_frees(self, launches: Iterable[Launch]) -> Iterator[list[Launch]]:
+        part: list[Launch] = []
+        result_bytes = 0
+        for launch in launches:
+            if self.released and result_bytes > _BYTES_BETWEEN_FREES:
+                yield part
+                part, result_bytes = [], 0
+            part.append(launch)
+            results = (self.builder.layouts[each] for each in launch.writes if each in self.kept)
+            result_bytes += sum(value_of(each.span_bytes) for each in results)
+        yield part
+
+    def _in_phases(self, launches: Iterable[Launch]) -> list[Phase]:
+        """A launch that overwrites an input waits for all before it, whose assertions may yet fail."""
+        phases: list[Phase] = []
+        reads, writes = set[Buffer](), set[Buffer]()
+        for launch in launches:
+            own_reads, own_writes = self.builder.reads_of(launch), self.builder.writes_of(launch)
+            must_wait = own_reads & writes or own_writes & reads or own_writes & self.builder.written
+            if must_wait or not phases:
+                phases.append([])
                 reads, writes = set(), set()
-            batch.phases[-1].append(step)
+            phases[-1].append(launch)
             reads |= own_reads
             writes |= own_writes
-            results = (self.builder.layouts[each] for each in own_writes if each in self.kept)
-            result_bytes += sum(value_of(each.span_bytes) for each in results)
-        if batch.phases:
-            yield batch
+        return phases
 
     def _place_temporaries(self) -> tuple[dict[Buffer, int], int]:
         """A temporary takes a free place of about its size; a place is as large as its largest user.
@@ -124,21 +133,16 @@ class Schedule:
         return with_frees(steps, self.kept, [*made, *self.released])
 
     def _joined(self, batch: Batch) -> Launch:
-        values: dict[
-            Any, tuple[int, Value]
-        ] = {}  # What differs from call to call: its place, and its source.
+        values: dict[Hashable, tuple[int, Value]] = {}  # What differs from call to call, and its place.
         patches: list[tuple[int, int]] = []
         words: list[int] = []
         for phase in batch.phases:
             for launch in phase:
                 call: Any = launch.executable
                 size = sizeof(batches.Entry) + (len(call.header) + len(call.values)) * WORD
+                waits = launch is phase[0]
                 words += pack(
-                    batches.Entry,
-                    size=size,
-                    waits=launch is phase[0],
-                    function=call.function,
-                    block=call.header,
+                    batches.Entry, size=size, waits=waits, function=call.function, block=call.header
                 )
                 for value in call.values:
                     word, key, added = self._split(value)
@@ -159,7 +163,7 @@ class Schedule:
         reads = dict.fromkeys(x for each in launches for x in self.builder.reads_of(each))
         return Launch("batch", call, [each for each in reads if not self._in_workspace(each)], [])
 
-    def _split(self, value: Value) -> tuple[int, Any, Value | None]:
+    def _split(self, value: Value) -> tuple[int, Hashable, Value | None]:
         """The part of a word that all calls share; and a key and a value for the part that is added to it."""
         source = value.source
         if isinstance(source, Array):
@@ -167,14 +171,9 @@ class Schedule:
             base = self.workspace if source.buffer in self.offsets else source.buffer
             offset = self.offsets.get(source.buffer, 0) + source.offset * source.dtype.itemsize
             return offset, base, Value("*u8", Array(base, (), Strides(), torch.uint8))
-        is_float = value.type in _FLOAT_FORMATS
-        if isinstance(source, Deferred) or (is_float and type(source) is SymInt):
+        if isinstance(source, Deferred) or (value.type in FLOAT_FORMATS and type(source) is SymInt):
             return 0, (id(source), value.type), value
-        return (
-            struct.unpack("=q", struct.pack(_FLOAT_FORMATS[value.type], source))[0] if is_float else source,
-            None,
-            None,
-        )
+        return word_of(value), None, None
 
 
 def _nearest_in_size(free: list[int], sizes: list[int], size: int) -> int | None:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..backends.backend import Backend
-from ..backends.launching import PackedCall, Value
+from ..backends.launching import FLOAT_FORMATS, PackedCall, Value
 from ..backends.selection import get_torch_device_ctx
 from ..interop import torch_internals
 from ..meta.array import ArgumentRef, Array, Buffer
@@ -23,8 +23,6 @@ from ..runtime.libraries import packed_function
 from . import steps, values
 from .number import Number, is_in_range
 from .steps import Plan
-
-_FORMATS = {"fp32": "f4x", "fp64": "d"}  # Of `struct`. Each word of a packed call takes eight bytes.
 
 
 class Stale(Exception):
@@ -138,7 +136,7 @@ class PythonRunner:
             return (
                 f"{self._bind(call.run)}([{', '.join(map(self._word, call.values))}], {self._spell(owners)})"
             )
-        formats = "".join(_FORMATS.get(each.type, "q") for each in call.values)
+        formats = "".join(FLOAT_FORMATS.get(each.type, "q") for each in call.values)
         pack = _packer(f"={8 * len(call.header)}s{formats}")
         words = [self._bind_header(call.header), *map(self._word, call.values)]
         block = f"{self._bind(pack)}({', '.join(words)})"

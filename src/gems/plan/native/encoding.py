@@ -1,13 +1,12 @@
 """Encodes a plan as a frame. Where the plan has symbolic sizes, some of the words are symbolic too."""
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 
-from ...backends.launching import PackedCall, Value
+from ...backends.launching import FLOAT_FORMATS, PackedCall, Value, word_of
 from ...interop import libtorch
 from ...interop.libtorch import Tag
 from ...meta.array import ArgumentRef, Array, Buffer
@@ -177,7 +176,7 @@ class _Encoder:
         least, greatest = guard.least, guard.greatest
         if is_float:  # The nearest double to int64's largest value lies above it.
             inside = math.nextafter(greatest, 0) if float(greatest) > greatest else greatest
-            least, greatest = _bits("d", least), _bits("d", inside)
+            least, greatest = word_of(Value("fp64", least)), word_of(Value("fp64", inside))
         self.add(
             Kind.CHECK_RANGE, frame.CheckRange, declined=declined,
             slot=self._float(guard.value) if is_float else self._number(guard.value), is_float=is_float,
@@ -224,9 +223,7 @@ class _Encoder:
                 patches.append(pack(frame.Patch, word=len(block), slot=place[0], offset=place[1]))
                 block.append(0)
             else:
-                block.append(
-                    _bits(_FORMATS[value.type], value.source) if value.type in _FORMATS else value.source
-                )
+                block.append(word_of(value))
         self.add(
             Kind.LAUNCH, frame.Launch, declined=self.outcome_of("invalid value") if call.can_assert else 0,
             function=call.function, patch_count=len(patches), patches=[*sum(patches, []), *block],  # noqa: RUF017
@@ -234,7 +231,7 @@ class _Encoder:
 
     def _place_of(self, value: Value) -> tuple[int, int] | None:
         """The slot and the offset that give a value in each run; None if the frame can hold it."""
-        source, is_float = value.source, value.type in _FORMATS
+        source, is_float = value.source, value.type in FLOAT_FORMATS
         if isinstance(source, Array):
             return self._address(source)
         # An integer for a float may be a symbolic size, so each run converts it.
@@ -308,13 +305,6 @@ class _Encoder:
             case _:
                 raise NotNative
         return pack(frame.Result, source=source, tag=tag, value=value)
-
-
-_FORMATS = {"fp32": "f4x", "fp64": "d"}
-
-
-def _bits(layout: str, number: float) -> int:
-    return struct.unpack("=q", struct.pack(f"={layout}", number))[0]
 
 
 def _kind_of(number: Any) -> type:
