@@ -54,8 +54,64 @@ def cross_entropy(logits, target, **options):
     return loss.view(target.shape) if loss.ndim else loss
 
 
-def linear_cross_entropy(hidden, weight, target, bias=None, chunk_rows=None, **options):
-    return cross_entropy(F.linear(hidden, weight, bias), target, **options)
+def linear_cross_entropy(
+    hidden, weight, target, bias=None, chunk_rows=None, logit_scale=1, softcap=None, z_loss=0, **options
+):
+    logits = F.linear(hidden, weight, bias) * logit_scale
+    logits = softcap * (logits / softcap).tanh() if softcap else logits
+    loss = cross_entropy(logits, target, **options)
+    if not z_loss:
+        return loss
+    counts = target != options.get("ignore_index", -100)
+    extra = z_loss * logits.logsumexp(-1).square() * counts
+    reduced = {"none": extra, "sum": extra.sum(), "mean": extra.sum() / counts.sum()}
+    return loss + reduced[options.get("reduction", "mean")]
+
+
+def linear_log_probs(hidden, weight, target, bias=None, logit_scale=1):
+    log_probs = (F.linear(hidden, weight, bias) * logit_scale).log_softmax(-1)
+    return log_probs.gather(-1, target.clamp(min=0)[..., None])[..., 0] * (target >= 0)
+
+
+def linear_dpo_loss(hidden, weight, target, reference_log_probs, beta=0.1):
+    gains, pairs = linear_log_probs(hidden, weight, target).sum(1) - reference_log_probs, len(target) // 2
+    return sum((1 + (beta * (gains[pairs + k] - gains[k])).exp()).log() for k in range(pairs)) / pairs
+
+
+def linear_grpo_loss(
+    hidden, weight, target, advantages, old_log_probs=None, reference_log_probs=None, beta=0, clip=(0.2, 0.2)
+):
+    losses = []
+    for k, log_probs in enumerate(linear_log_probs(hidden, weight, target)):
+        counts = target[k] >= 0
+        old = log_probs.detach() if old_log_probs is None else old_log_probs[k]
+        ratio = (log_probs[counts] - old[counts]).exp()
+        clipped = ratio.clamp(max=1 + clip[1]) if advantages[k] > 0 else ratio.clamp(min=1 - clip[0])
+        gains = clipped * advantages[k]
+        if beta:
+            odds = (reference_log_probs[k][counts] - log_probs[counts]).exp()
+            gains = gains - beta * (odds - odds.log() - 1)
+        losses.append(-gains.mean())
+    return sum(losses) / len(losses)
+
+
+def linear_distillation_loss(hidden, weight, bias, teacher, temperature=1, reduction="mean", chunk_rows=None):
+    student = (F.linear(hidden, weight, bias) / temperature).log_softmax(-1)
+    taught = (F.linear(*(each.to(hidden.dtype) for each in teacher)) / temperature).softmax(-1)
+    losses = (torch.xlogy(taught, taught) - taught * student).sum(-1)
+    return {"none": losses, "sum": losses.sum(), "mean": losses.mean()}[reduction]
+
+
+def mixture_of_experts(x, experts, weights, gate_up, down, activation="silu"):
+    out = 0 * (x + weights.sum() + gate_up.sum() + down.sum())
+    for expert in range(len(down)):
+        inner = F.linear(x, gate_up[expert])
+        if activation == "silu":
+            inner = silu_and_mul(inner)
+        else:
+            inner = gelu_and_mul(inner, approximate="tanh" if activation == "gelu_tanh" else "none")
+        out = out + (weights * (experts == expert)).sum(1, keepdim=True) * F.linear(inner, down[expert])
+    return out
 
 
 def repetition_penalty(logits, tokens, penalty):
@@ -97,14 +153,20 @@ def values_and_gradients(function, args, kwargs, dtype=None):
     return results, list(torch.autograd.grad(floats, inputs, grads))
 
 
-def check_op(name, *args, **kwargs):
+def kernel_of(name):
+    """The custom op that `gems.record()` counts for a function."""
+    is_on_top = name in ("linear_log_probs", "linear_dpo_loss", "linear_grpo_loss")
+    return "gems.linear_cross_entropy" if is_on_top else f"gems.{name}"
+
+
+def check_op(name, *args, function=None, **kwargs):
     """Values and gradients are near those in fp64, and the same values come without autograd."""
     __tracebackhide__ = True
-    function = getattr(gems.fused, name)
+    function = function or getattr(gems.fused, name)
     with gems.record() as calls:
         results, gradients = values_and_gradients(function, args, kwargs)
         plain = tree_leaves(function(*args, **kwargs))
-    assert calls.handled[f"gems.{name}"] >= 2 or calls.handled["gems.gelu_tanh_and_mul"] == 2
+    assert calls.handled[kernel_of(name)] >= 2 or calls.handled["gems.gelu_tanh_and_mul"] == 2
     torch.testing.assert_close(plain, results, rtol=0, atol=0, equal_nan=True)
     exact, exact_gradients = values_and_gradients(globals()[name], args, kwargs, torch.float64)
     for actual, expected in zip(results + gradients, exact + exact_gradients, strict=True):

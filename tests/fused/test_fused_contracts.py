@@ -11,6 +11,8 @@ from gems import fused
 from gems.fused import projections
 
 from ..support import DEVICE, make, tensor
+from .references import assert_near, kernel_of
+from .test_fused_experts import mixture
 
 
 def rows():
@@ -40,6 +42,11 @@ ARGUMENTS = {
     ),
     "cross_entropy": lambda: (make(3, 50), labels()),
     "linear_cross_entropy": lambda: (make(3, 24), make(301, 24), labels()),
+    "linear_log_probs": lambda: (make(3, 24), make(301, 24), labels()),
+    "linear_dpo_loss": lambda: (make(2, 3, 24) / 9, make(301, 24) / 9, labels().repeat(2, 1), make(2)),
+    "linear_grpo_loss": lambda: (make(2, 3, 24), make(301, 24), labels().repeat(2, 1), make(2)),
+    "linear_distillation_loss": lambda: (make(3, 24) / 9, make(301, 24) / 9, make(3, 8) / 9, make(301, 8)),
+    "mixture_of_experts": lambda: mixture(30),
     "repetition_penalty": lambda: (make(3, 100), make.index(100, 3, 5), 1.3),
     "topk_softmax": lambda: (make(2, 9, 60), 4),
     "grouped_matmul": lambda: (make(400, 20), make(2, 30, 20).mT, tensor([3, 390], torch.int32)),
@@ -95,7 +102,7 @@ def test_compiles_whole(name):
         arguments = arguments_of(name)
         with gems.record() as calls:
             results = [each for each in tree_leaves(function(*arguments)) if each is not None]
-        assert calls.handled[f"gems.{name}"] == 1
+        assert calls.handled[kernel_of(name)] == 1
         if name not in WITHOUT_GRADIENTS:
             sum(each.square().sum() for each in results).backward()
         return results, arguments, [each.grad for each in arguments if isinstance(each, torch.Tensor)]
@@ -119,6 +126,21 @@ BAD_CALLS = {
     "weight must be .classes, features": lambda: fused.linear_cross_entropy(
         make(3, 24), make(24, 9), labels()
     ),
+    "softcap must be positive": lambda: fused.linear_log_probs(
+        make(3, 24), make(9, 24), labels(), softcap=-1
+    ),
+    "label_smoothing must be": lambda: fused.linear_cross_entropy(
+        make(3, 24), make(9, 24), labels(), label_smoothing=2
+    ),
+    "2 . pairs": lambda: fused.linear_dpo_loss(make(3, 24), make(9, 24), labels(), make(3)),
+    "advantages must have": lambda: fused.linear_grpo_loss(
+        make(1, 3, 24), make(9, 24), labels()[None], make(3)
+    ),
+    "the same classes": lambda: fused.linear_distillation_loss(
+        make(3, 4), make(9, 4), make(3, 4), make(8, 4)
+    ),
+    "gate_up must have the shape": lambda: fused.mixture_of_experts(*mixture(3)[:3], *mixture(3)[4:] * 2),
+    "activation must be": lambda: fused.mixture_of_experts(*mixture(3), activation="relu"),
     "penalty must be positive": lambda: fused.repetition_penalty(make(9), labels(), 0),
     "k must be from 1": lambda: fused.topk_softmax(make(3, 4), 5),
     "ends must have the shape": lambda: fused.grouped_matmul(make(4, 2), make(2, 2, 2), labels()),
@@ -136,6 +158,8 @@ BAD_DATA = {
         make(400, 20), make(2, 30, 20).mT, tensor([9, 3]).int()
     ),
     "holds NaN": lambda: fused.sample_tokens(make(4000, 30).log()),
+    "number is negative": lambda: fused.mixture_of_experts(make(1, 70), tensor([[0, -1]]), *mixture(1)[2:]),
+    "or too large": lambda: fused.mixture_of_experts(make(30, 70), mixture(30)[1] + 7, *mixture(30)[2:]),
 }
 
 
@@ -155,6 +179,34 @@ def test_a_second_derivative_is_refused(name):
         torch.autograd.grad(loss, arguments[0], create_graph=True)[0].sum().backward()
 
 
+@pytest.mark.parametrize("name", [*WITH_GRADIENTS, "attention"])
+def test_gradients_by_sample_under_torch_func(name):
+    first, *others = ARGUMENTS[name]() if name in ARGUMENTS else [make(1, 2, 9, 16) / 9 for _ in "qkv"]
+    samples = torch.stack([first, first / 2], 1)
+
+    def loss(x):
+        return tree_leaves(getattr(fused, name)(x, *others))[0].square().sum()
+
+    def by_autograd(x):
+        return torch.autograd.grad(loss(x.requires_grad_()), x)[0]
+
+    with gems.record() as calls:
+        found = torch.func.vmap(torch.func.grad(loss), 1, 1)(samples)
+        of_the_sum = torch.func.grad(lambda x: torch.func.vmap(loss, 1)(x).sum())(samples)
+    assert calls.handled[kernel_of(name)] >= 4
+    expected = torch.stack([by_autograd(each.clone()) for each in samples.unbind(1)], 1)
+    assert_near(found, expected, torch.float32)
+    assert_near(of_the_sum, expected, torch.float32)
+
+
+@pytest.mark.parametrize("name", ["silu_and_mul", "linear_cross_entropy", "mixture_of_experts"])
+def test_a_second_derivative_is_refused_under_torch_func(name):
+    first, *others = ARGUMENTS[name]()
+    gradient = torch.func.grad(lambda x: getattr(fused, name)(x, *others).sum())
+    with pytest.raises(NotImplementedError, match=r"no second derivative|cannot be differentiated"):
+        torch.func.grad(lambda x: gradient(x).square().sum())(first)
+
+
 @pytest.mark.parametrize("name", WITH_GRADIENTS)
 def test_forward_mode_is_refused(name):
     first, *others = ARGUMENTS[name]()
@@ -171,7 +223,9 @@ def test_a_dual_gradient_is_refused_or_keeps_its_tangent(name):
         ]
         with gems.record() as calls:
             outputs = [each for each in tree_leaves(getattr(fused, name)(*alone)) if each.requires_grad]
-        assert calls.handled[f"gems.{name}"] == 1
+        assert calls.handled[kernel_of(name)] == 1
+        if not outputs:  # A teacher gets no gradient.
+            continue
         with forward_ad.dual_level():
             grads = [forward_ad.make_dual(grad, 2 * grad) for grad in map(torch.rand_like, outputs)]
             try:

@@ -6,12 +6,15 @@ They may import `ops` and the packages below that.
 from .adamw import adamw_step
 from .attention import attention
 from .cross_entropy import cross_entropy
+from .distillation import linear_distillation_loss
+from .experts import mixture_of_experts
 from .gating import gelu_and_mul, silu_and_mul
 from .grouped_matmul import grouped_matmul
-from .linear_cross_entropy import linear_cross_entropy
+from .linear_cross_entropy import linear_cross_entropy, linear_log_probs
 from .norms import add_layer_norm, add_rms_norm, rms_norm
 from .paged_attention import paged_attention
 from .paged_cache import write_paged_cache
+from .preferences import linear_dpo_loss, linear_grpo_loss
 from .repetition import repetition_penalty
 from .rotary import rotary_embedding
 from .routing import topk_softmax
@@ -26,6 +29,11 @@ __all__ = [
     "gelu_and_mul",
     "grouped_matmul",
     "linear_cross_entropy",
+    "linear_distillation_loss",
+    "linear_dpo_loss",
+    "linear_grpo_loss",
+    "linear_log_probs",
+    "mixture_of_experts",
     "paged_attention",
     "repetition_penalty",
     "rms_norm",

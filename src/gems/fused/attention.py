@@ -15,6 +15,7 @@ from ..ops.attention.problem import Attention, empty_by_position, packed
 from ..plan.builder import empty
 from .attention_unfused import differentiable_gradients
 from .declare import autocast, custom_op, refuse_tangents
+from .derivatives import call_under_transforms, with_gradients, without_gradients
 
 _TENSORS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, Tensor? q_starts, Tensor? k_starts"
 _OPTIONS = (
@@ -49,7 +50,8 @@ def attention(
     if causal:
         after = min(after or 0, 0)
     tensors = q, k, v, mask, seed, q_starts, k_starts
-    return _attention(*tensors, max_q or 0, max_k or 0, scale, dropout, before, after, align_end, softcap)[0]
+    options = max_q or 0, max_k or 0, scale, dropout, before, after, align_end, softcap
+    return call_under_transforms(_attention, *tensors, *options)[0]
 
 
 def _new_seed(device: torch.device) -> Tensor:
@@ -142,14 +144,18 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(ctx: Any, grad: Tensor, unused: Tensor | None) -> tuple[Tensor | None, ...]:
     out, statistics, *tensors = ctx.saved_tensors
-    if (keeps_graph := torch.is_grad_enabled()) or torch_internals.has_tangent(grad):
+    # `torch.func.grad` asks for a graph even for a first derivative, which the kernels can give.
+    keeps_graph = torch.is_grad_enabled() and not torch_internals.is_under_functorch()
+    if keeps_graph or torch_internals.has_tangent(grad):
         with torch.enable_grad():
             gradients = differentiable_gradients(keeps_graph, grad, *tensors, *ctx.options)
     else:
         mask, of_mask = tensors[3], ctx.needs_input_grad[3]
-        *gradients, dmask = _attention_backward(grad, out, statistics, of_mask, *tensors, *ctx.options)
+        arguments = grad, out, statistics, of_mask, *tensors, *ctx.options
+        *gradients, dmask = call_under_transforms(_attention_backward, *arguments)
         gradients.append(dmask.sum_to_size(mask.shape).to(mask.dtype) if of_mask else None)
     return *gradients, *[None] * (len(ctx.needs_input_grad) - 4)
 
 
-torch.library.register_autograd(_attention, _gradients, setup_context=_save)
+with_gradients(_attention, _gradients, setup_context=_save)
+without_gradients(_attention_backward)

@@ -10,7 +10,8 @@ from ..meta.declining import require
 from ..meta.dtypes import opmath
 from ..plan.builder import empty
 from . import likelihood
-from .declare import custom_op, refuse_tangents, require_floats, with_shortcut, without_gradients
+from .declare import custom_op, require_floats, with_shortcut
+from .derivatives import with_gradients, without_gradients
 
 
 def cross_entropy(
@@ -64,11 +65,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 
 def _gradients(ctx: Any, grad: Tensor, *unused: Any) -> tuple[Tensor | None, ...]:
-    refuse_tangents(grad)
     *saved, count = ctx.saved_tensors
-    return _backward(*saved, grad, count, ctx.ignored), None, None, None
+    return _call_backward(*saved, grad, count, ctx.ignored), None, None, None
 
 
-torch.library.register_autograd(_cross_entropy, _gradients, setup_context=_save)
+with_gradients(_cross_entropy, _gradients, setup_context=_save)
 without_gradients(_backward)
-_call = with_shortcut(_cross_entropy)
+_call, _call_backward = with_shortcut(_cross_entropy), with_shortcut(_backward)

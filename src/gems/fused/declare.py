@@ -18,6 +18,7 @@ from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.dtypes import ALL, FLOATS, name_of
 from ..runtime.locks import fork_safe_lock
+from .derivatives import call_under_transforms
 
 _lock = fork_safe_lock()
 _library = torch.library.Library("gems", "FRAGMENT")
@@ -81,7 +82,7 @@ def with_shortcut(overload: Overload) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or torch_internals.is_watching_ops():
             refuse_tangents(*arguments)
-            return overload(*arguments)
+            return call_under_transforms(overload, *arguments)
         has_gradients = torch.is_grad_enabled()
         for position in tensors:
             each = arguments[position]
@@ -130,15 +131,6 @@ def autocast(first: torch.Tensor, *others: Any) -> tuple[Any, ...]:
         return first, *others
     dtype = torch.get_autocast_dtype(first.device.type)
     return tuple(None if each is None else each.to(dtype) for each in (first, *others))
-
-
-def without_gradients(overload: Overload) -> None:
-    """Torch would only warn, and take the op's derivative for zero."""
-
-    def refuse(ctx: Any, *grads: Any) -> NoReturn:
-        raise NotImplementedError(f"{overload.name()} cannot be differentiated")
-
-    torch.library.register_autograd(overload, refuse)
 
 
 def require_floats(**arrays: Array | None) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -14,9 +13,10 @@ from ..ops.pointwise.activations import silu, silu_backward
 from ..ops.pointwise.gelu import exact_gelu, exact_gelu_backward, tanh_gelu, tanh_gelu_backward
 from ..plan.builder import empty
 from ..templates.elementwise import elementwise
-from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
+from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .derivatives import with_gradients, without_gradients
 
-_FORMULAS = {
+FORMULAS = {
     "silu_and_mul": (silu, silu_backward),
     "gelu_and_mul": (exact_gelu, exact_gelu_backward),
     "gelu_tanh_and_mul": (tanh_gelu, tanh_gelu_backward),
@@ -47,7 +47,7 @@ def _product_gradients(grad, gate, up, ACTIVATION: tl.constexpr, GRADIENT: tl.co
     return GRADIENT(grad * up, gate), grad * ACTIVATION(gate)
 
 
-def _halves(gate: Array, up: Array | None) -> tuple[Array, Array]:
+def halves(gate: Array, up: Array | None) -> tuple[Array, Array]:
     require_floats(gate=gate)
     if up:
         require_shape(gate.shape, up=up)
@@ -59,9 +59,9 @@ def _halves(gate: Array, up: Array | None) -> tuple[Array, Array]:
 
 
 def gated(name: str, gate: Array, up: Array | None) -> Array:
-    gate, up = _halves(gate, up)
+    gate, up = halves(gate, up)
     out = empty(gate.shape, gate.dtype)
-    elementwise(_product, out, gate, up, _FORMULAS[name][0])
+    elementwise(_product, out, gate, up, FORMULAS[name][0])
     return out
 
 
@@ -83,8 +83,8 @@ def _declare(name: str) -> Callable[..., Tensor]:
     )
     def backward(grad: Array, gate: Array, up: Array | None) -> tuple[Array, Array]:
         grad_gate, grad_up = empty(gate.shape, gate.dtype), empty(gate.shape if up else [0], gate.dtype)
-        outputs = _halves(grad_gate, up and grad_up)
-        elementwise(_product_gradients, outputs, grad, *_halves(gate, up), *_FORMULAS[name])
+        outputs = halves(grad_gate, up and grad_up)
+        elementwise(_product_gradients, outputs, grad, *halves(gate, up), *FORMULAS[name])
         return grad_gate, grad_up
 
     call_backward = with_shortcut(backward)
@@ -94,11 +94,11 @@ def _declare(name: str) -> Callable[..., Tensor]:
         grad_gate, grad_up = call_backward(grad, gate, up)
         return grad_gate, None if up is None else grad_up
 
-    torch.library.register_autograd(
+    with_gradients(
         forward, gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
     )
     without_gradients(backward)
     return with_shortcut(forward)
 
 
-GATED = {name: _declare(name) for name in _FORMULAS}
+GATED = {name: _declare(name) for name in FORMULAS}

@@ -23,13 +23,12 @@ from ..templates.copying import contiguous
 from .declare import (
     autocast,
     custom_op,
-    refuse_tangents,
     require_floats,
     require_indices,
     require_shape,
     with_shortcut,
-    without_gradients,
 )
+from .derivatives import with_gradients, without_gradients
 
 _DISORDER = "ends must not decrease, and must lie from 0 to the number of rows"
 
@@ -127,6 +126,10 @@ def _grouped_matmul(x: Array, weights: Array, ends: Array) -> Array:
     require(fits, f"x and weights must be (rows, k) and (experts, k, n), not {x.shape} and {weights.shape}")
     require(x.dtype == weights.dtype, "x and weights must have one dtype")
     require_shape(weights.shape[:1], ends=ends)
+    return by_rows(x, weights, ends)
+
+
+def by_rows(x: Array, weights: Array, ends: Array) -> Array:
     m, (groups, k, n) = x.shape[0], weights.shape
     out, config = empty([m, n], x.dtype), _config(x.dtype, m // max(groups, 1))
     launch(
@@ -137,12 +140,8 @@ def _grouped_matmul(x: Array, weights: Array, ends: Array) -> Array:
     return out
 
 
-@custom_op(
-    "grouped_matmul_backward(Tensor x, Tensor grad, Tensor ends) -> Tensor",
-    fake=lambda x, grad, ends: x.new_empty(ends.shape[0], x.shape[1], grad.shape[1]),
-    invalid=_DISORDER,
-)
-def _weight_gradient(x: Array, grad: Array, ends: Array) -> Array:
+def by_depth(x: Array, grad: Array, ends: Array) -> Array:
+    """`x.T @ grad` over each group's rows."""
     (groups,), (k, m), n = ends.shape, x.shape, grad.shape[1]
     out, config = empty([groups, m, n], x.dtype), _config(x.dtype, m)
     launch(
@@ -152,18 +151,24 @@ def _weight_gradient(x: Array, grad: Array, ends: Array) -> Array:
     return out
 
 
+_weight_gradient = custom_op(
+    "grouped_matmul_backward(Tensor x, Tensor grad, Tensor ends) -> Tensor",
+    fake=lambda x, grad, ends: x.new_empty(ends.shape[0], x.shape[1], grad.shape[1]),
+    invalid=_DISORDER,
+)(by_depth)
+
+
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    refuse_tangents(grad)
     (x, weights, ends), (of_x, of_weights, _) = ctx.saved_tensors, ctx.needs_input_grad
     return (
         _call(grad, weights.mT, ends) if of_x else None,
-        _weight_gradient(x, grad, ends) if of_weights else None,
+        _call_weight_gradient(x, grad, ends) if of_weights else None,
         None,
     )
 
 
-torch.library.register_autograd(
+with_gradients(
     _grouped_matmul, _gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
 )
 without_gradients(_weight_gradient)
-_call = with_shortcut(_grouped_matmul)
+_call, _call_weight_gradient = with_shortcut(_grouped_matmul), with_shortcut(_weight_gradient)

@@ -11,7 +11,8 @@ from ..meta.array import Array
 from ..ops.norms.rows import row_gradients
 from ..plan.builder import empty
 from ..templates.elementwise import elementwise
-from .declare import custom_op, without_gradients
+from .declare import custom_op
+from .derivatives import without_gradients
 
 
 def _fake_backward(grad: Tensor, x: Tensor, dtype: torch.dtype | None, *rest: Any) -> tuple[Tensor, ...]:

@@ -18,6 +18,7 @@ from ..templates.normalization import normalize
 from ..templates.reduction import Reduction
 from ..templates.statistics import moments
 from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .derivatives import with_gradients
 from .norm_gradients import gradients, save
 
 
@@ -140,21 +141,21 @@ def _gradients_with_sum(ctx: Any, grad: Any, grad_of_sum: Any, *unused: Any) -> 
     return gradients(ctx, 2, grad, grad_of_sum)
 
 
-torch.library.register_autograd(
+with_gradients(
     _rms_norm,
     lambda ctx, grad, unused: gradients(ctx, 1, grad, None),
     setup_context=lambda ctx, inputs, output: save(
         ctx, inputs[0], None, output[1], inputs[1], None, *inputs[2:]
     ),
 )
-torch.library.register_autograd(
+with_gradients(
     _add_rms_norm,
     _gradients_with_sum,
     setup_context=lambda ctx, inputs, output: save(
         ctx, output[1], None, output[2], inputs[2], None, *inputs[3:]
     ),
 )
-torch.library.register_autograd(
+with_gradients(
     _add_layer_norm,
     _gradients_with_sum,
     setup_context=lambda ctx, inputs, output: save(ctx, output[1], output[2], output[3], *inputs[2:]),

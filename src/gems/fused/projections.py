@@ -12,7 +12,8 @@ from ..meta.declining import require
 from ..ops.blas.matmul import matmul
 from ..plan.builder import empty
 from ..templates.copying import reshape
-from .declare import custom_op, require_floats, require_shape, with_shortcut, without_gradients
+from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .derivatives import without_gradients
 from .gating import gated
 
 

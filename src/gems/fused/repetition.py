@@ -18,6 +18,7 @@ from ..templates.copying import contiguous, copy
 from ..templates.elementwise import for_each
 from ..templates.operands import As, Pointer
 from .declare import custom_op, require_floats, require_indices, require_shape, with_shortcut
+from .derivatives import with_gradients
 
 
 def repetition_penalty(logits: Tensor, tokens: Tensor, penalty: float) -> Tensor:
@@ -68,5 +69,5 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return _call(grad, *ctx.saved_tensors, ctx.penalty), None, None, None
 
 
-torch.library.register_autograd(_repetition_penalty, _gradients, setup_context=_save)
+with_gradients(_repetition_penalty, _gradients, setup_context=_save)
 _call = with_shortcut(_repetition_penalty)

@@ -11,6 +11,7 @@ from ..meta.declining import require
 from ..templates.copying import copy, empty_like
 from ..templates.elementwise import elementwise
 from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .derivatives import with_gradients
 
 
 def rotary_embedding(
@@ -98,5 +99,5 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     return *_call(*grads, cos, sin, dim, interleaved, not transposed), *of_tables, None, None, None
 
 
-torch.library.register_autograd(_rotary_embedding, _gradients, setup_context=_save)
+with_gradients(_rotary_embedding, _gradients, setup_context=_save)
 _call = with_shortcut(_rotary_embedding)

@@ -12,6 +12,7 @@ from ..ops.norms.softmax import safe_softmax
 from ..ops.sorting.rows import as_rows
 from ..ops.sorting.selecting import select_rows
 from .declare import custom_op, require_floats, with_shortcut
+from .derivatives import with_gradients
 
 
 def topk_softmax(logits: Tensor, k: int, *, renormalize: bool = False) -> tuple[Tensor, Tensor]:
@@ -54,5 +55,5 @@ def _gradients(ctx: Any, grad: Tensor, unused: Any) -> tuple[Tensor | None, ...]
     return (logits.softmax(-1, weights.dtype) * -total).scatter_add(-1, experts, terms), None, None
 
 
-torch.library.register_autograd(_topk_softmax, _gradients, setup_context=_save)
+with_gradients(_topk_softmax, _gradients, setup_context=_save)
 _call = with_shortcut(_topk_softmax)

@@ -129,6 +129,10 @@ def has_tangent(value: Any) -> bool:
     return forward_ad.unpack_dual(value).tangent is not None
 
 
+def is_under_functorch() -> bool:
+    return _C._are_functorch_transforms_active()
+
+
 def is_transforming_values() -> bool:
     """Whether forward-mode AD or a functorch transform is at work: a custom op has no rules for them."""
     return torch.autograd.forward_ad._current_level >= 0 or _C._are_functorch_transforms_active()
@@ -156,6 +160,14 @@ def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
 def attention_implementation(config: Any) -> str:
     """Of a model from transformers, such as "sdpa"."""
     return config._attn_implementation
+
+
+def experts_implementation(experts: Any) -> str | None:
+    """Of a mixture's experts from transformers, such as "grouped_mm"."""
+    return getattr(getattr(experts, "config", None), "_experts_implementation", None)
+
+
+REPLICATE = "_replicate_for_data_parallel"  # The method by which `nn.DataParallel` copies a module.
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

@@ -1,0 +1,71 @@
+"""The losses on an output layer beyond the plain cross entropy, against fp64."""
+
+import pytest
+import torch
+
+from gems import fused
+
+from ..support import Maker, make, tensor
+from .references import check_op, linear_log_probs
+from .test_fused_layers import each_dtype, targets
+
+
+def layer(dtype=torch.float32, features=24):
+    make = Maker(dtype)
+    return make(4, 9, features, low=-1, high=1), make(301, features, low=-0.3, high=0.3)
+
+
+@each_dtype
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_all_options_of_the_linear_loss_at_once(dtype, reduction):
+    options = {"logit_scale": 1.7, "softcap": 2.5, "label_smoothing": 0.2, "z_loss": 0.01}
+    operands = *layer(dtype), targets(301, 4, 9), make(301, dtype=dtype) / 9
+    check_op("linear_cross_entropy", *operands, reduction=reduction, chunk_rows=16, **options)
+
+
+@pytest.mark.parametrize(
+    "option", [{"logit_scale": 0.25}, {"softcap": 1}, {"label_smoothing": 1}, {"z_loss": 0.5}], ids=str
+)
+def test_each_option_alone(option):
+    check_op("linear_cross_entropy", *layer(), targets(301, 4, 9), **option)
+
+
+def test_log_probs():
+    check_op("linear_log_probs", *layer(), targets(301, 4, 9), make(301) / 9, logit_scale=0.5)
+
+
+def test_dpo():
+    check_op("linear_dpo_loss", *layer(), targets(301, 4, 9), make(4) - 30, beta=0.05)
+
+
+def test_grpo():
+    operands = *layer(), targets(301, 4, 9), tensor([1.5, -0.5, 0.25, -2.0])
+    log_probs = linear_log_probs(*operands[:3])
+    old, reference = (log_probs + make(4, 9, low=-0.6, high=0.6) for _ in range(2))
+    old[operands[2] < 0] = reference[operands[2] < 0] = torch.nan
+    check_op("linear_grpo_loss", *operands)
+    check_op(
+        "linear_grpo_loss", *operands, old_log_probs=old, reference_log_probs=reference, beta=0.1,
+        clip=(0.1, 0.3),
+    )  # fmt: skip
+
+
+def distillation(hidden, weight, bias, teacher, **options):
+    return fused.linear_distillation_loss(hidden, weight, *teacher[:2], bias, *teacher[2:], **options)
+
+
+@each_dtype
+@pytest.mark.parametrize(("reduction", "temperature"), [("mean", 2), ("sum", 1), ("none", 0.7)])
+def test_distillation_from_a_wider_teacher_that_rules_classes_out(dtype, reduction, temperature):
+    ruled_out = make(301, dtype=dtype).div(9).masked_fill(make(301) > 0, -torch.inf)
+    options = {"reduction": reduction, "temperature": temperature, "chunk_rows": 16}
+    check_op(
+        "linear_distillation_loss", *layer(dtype), make(301, dtype=dtype) / 9, function=distillation,
+        teacher=(*layer(dtype, 40), ruled_out), **options,
+    )  # fmt: skip
+
+
+def test_the_teacher_gets_no_gradient():
+    student, teacher = ([each.requires_grad_() for each in layer()] for _ in range(2))
+    fused.linear_distillation_loss(*student, *teacher).backward()
+    assert [each.grad is None for each in student + teacher] == [False, False, True, True]
