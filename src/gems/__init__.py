@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .dispatch.recording import record
     from .dispatch.switch import disable, enable, registered_ops, use_gems
     from .language import libdevice
-    from .patching import patch
+    from .patching import patch, register_family
     from .quant.files import load_quantized, save_quantized
     from .quant.models import quantize
     from .tools.coverage import measure as coverage
@@ -40,6 +40,7 @@ __all__ = [
     "patch",
     "quantize",
     "record",
+    "register_family",
     "registered_ops",
     "save_quantized",
     "tunable",
@@ -54,9 +55,9 @@ _HOMES = {
     **{name: f"dispatch.switch:{name}" for name in ("disable", "enable", "registered_ops", "use_gems")},
     **{name: f"{name}:" for name in ("debug", "fused", "plugin")},
     **{name: f"quant.files:{name}" for name in ("load_quantized", "save_quantized")},
+    **{name: f"patching:{name}" for name in ("patch", "register_family")},
     "coverage": "tools.coverage:measure",
     "libdevice": "language.libdevice:",
-    "patch": "patching:patch",
     "quantize": "quant.models:quantize",
     "record": "dispatch.recording:record",
     "tunable": "tools.tune.user_kernels:tunable",

@@ -9,7 +9,7 @@ from torch import nn
 
 import gems
 
-from ..fused.test_patching import VOCABULARY, build
+from ..patching.small_models import VOCABULARY, build
 from ..support import DEVICE, make
 
 

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import gems
 
-from ..fused.test_patching import VOCABULARY, build
 from ..models import zoo
+from ..patching.small_models import VOCABULARY, build
 from ..support import DEVICE, make
 from .reference import quantized_with_twin
 

@@ -1,66 +1,106 @@
-"""The forward passes of patched norms, MLPs and projections."""
+"""Layers that norm before each half. The residual addition between the halves joins the second norm."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..fused import rms_norm
-from ..fused.gating import GATED
-from ..fused.projections import gated_mlp, linear
-from ..interop.torch_internals import children_of, has_hooks, parameters_of
-from ..quant import ops as quantized
-from ..quant.layers import QuantizedLinear
+from ..fused import add_rms_norm
+from . import decoder, norms
+from .forwards import can_fuse, stock
+from .proofs import Fusion, Unproven, dummy, original, probing, read, the_one_that_agrees
+
+_WORDS = """attention dropout input_layernorm layernorm_after layernorm_before mlp post_attention_layernorm
+post_feedforward_layernorm pre_feedforward_layernorm self_attn"""
 
 
-def llama_norm(self: Any, hidden_states: Tensor) -> Tensor:
-    weight = self.weight
-    if weight.dtype != hidden_states.dtype:  # The result is then promoted.
-        return weight * rms_norm(hidden_states, None, self.variance_epsilon)
-    return rms_norm(hidden_states, weight, self.variance_epsilon)
+class _Form(NamedTuple):
+    is_sandwich: bool  # Whether each half also has a norm after it, as in Gemma 2 and 3.
+    arguments: dict[str, Any]  # Those that the layer hands on to its attention, with their defaults.
+    decoding: decoder.Decoding | None
 
 
-def gemma_norm(self: Any, x: Tensor) -> Tensor:
-    return rms_norm(x, self.weight, self.eps, offset=1.0)
+def prove(module: Any) -> Fusion:
+    cls = type(module)
+    bindings = read(cls, "forward", _WORDS)
+    if hasattr(module, "layernorm_before"):
+        _probe_encoder(cls)
+        return Fusion("add_layer_norm", _encoder_layer, (*bindings, norms.layer_norm_binding()))
+    is_sandwich, arguments = _probe_decoder(cls)
+    form = _Form(is_sandwich, arguments, decoder.prove(module.self_attn))
+    return Fusion("decoder_layer", partial(_decoder_layer, form), tuple(bindings))
 
 
-def mlp(activation: str, self: Any, x: Tensor) -> Tensor:
-    if is_decoding_on_cpu(x):
-        children = children_of(self)
-        layers = children["down_proj"], children["gate_proj"], children["up_proj"]
-        if all(is_plain_linear(each) and parameters_of(each)["bias"] is None for each in layers):
-            return gated_mlp(x, *[parameters_of(each)["weight"] for each in layers], activation)
-        if all(_is_plain_quantized(each) and parameters_of(each)["bias"] is None for each in layers):
-            packed = [parameters_of(each)["packed_weight"] for each in layers]
-            return quantized.gated_mlp(x, *packed, *layers[0].matrix_shape, activation)
-    return self.down_proj(GATED[activation](self.gate_proj(x), self.up_proj(x)))
+def _probe_decoder(cls: type) -> tuple[bool, dict[str, Any]]:
+    received: dict[str, Any] = {}
+
+    def attention(*, hidden_states: Tensor, **others: Any) -> tuple[Tensor, None]:
+        received.update(others)
+        return hidden_states.cos(), None
+
+    with probing() as make:
+        layer = dummy(
+            cls, input_layernorm=torch.sin, self_attn=attention, post_attention_layernorm=torch.tanh,
+            pre_feedforward_layernorm=torch.atan, mlp=torch.exp, post_feedforward_layernorm=torch.sqrt,
+        )  # fmt: skip
+        x, forward = make(1, 2, 8), original(cls, "forward")[1]
+        plain, sandwich = x + x.sin().cos(), x + x.sin().cos().tanh()
+        forms = {False: plain + plain.tanh().exp(), True: sandwich + sandwich.atan().exp().sqrt()}
+        is_sandwich = the_one_that_agrees(forward(layer, x), forms, "a layer that gems knows")
+        defaults, marks = dict(received), {name: object() for name in received}
+        forward(layer, x, **marks)
+    if received != marks:
+        raise Unproven("it changes the arguments for its attention")
+    return is_sandwich, defaults
 
 
-def projection(self: Any, input: Tensor) -> Tensor:
-    own = parameters_of(self)
-    if is_decoding_on_cpu(input) and type(own.get("weight")) is nn.Parameter and "bias" in own:
-        return linear(input, own["weight"], own["bias"])
-    return type(self).forward(self, input)  # The layer may have been quantised since it was patched.
+def _decoder_layer(form: _Form, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or not can_fuse(x := args[0]) or _uses_old_name(form, kwargs):
+        return stock(self, *args, **kwargs)
+    if (
+        form.decoding
+        and (out := decoder.decode(form.decoding, form.is_sandwich, self, x, kwargs)) is not None
+    ):
+        return out
+    attended = self.self_attn(hidden_states=self.input_layernorm(x), **(form.arguments | kwargs))[0]
+    if not form.is_sandwich:
+        normed, x = _norm_of_sum(self.post_attention_layernorm, attended, x)
+        return x + self.mlp(normed)
+    normed, x = _norm_of_sum(self.pre_feedforward_layernorm, self.post_attention_layernorm(attended), x)
+    return x + self.post_feedforward_layernorm(self.mlp(normed))
 
 
-def is_plain_linear(layer: nn.Module) -> bool:
-    """Adapters, quantised or sharded weights and hooks need the layer to be called."""
-    return (
-        type(layer) is nn.Linear
-        and type(parameters_of(layer).get("weight")) is nn.Parameter
-        and "forward" not in layer.__dict__
-        and not has_hooks(layer)
-    )
+def _uses_old_name(form: _Form, kwargs: dict[str, Any]) -> bool:
+    """A decorator of the class's `forward` renames it."""
+    return "past_key_values" in kwargs and "past_key_values" not in form.arguments
 
 
-def _is_plain_quantized(layer: nn.Module) -> bool:
-    return type(layer) is QuantizedLinear and "forward" not in layer.__dict__ and not has_hooks(layer)
+def _norm_of_sum(module: nn.Module, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    if can_fuse(x, residual) and x.shape == residual.shape:
+        norm = norms.rms_norm_of(module, torch.promote_types(x.dtype, residual.dtype))
+        if norm:
+            return add_rms_norm(x, residual, norm.weight, norm.eps, offset=norm.offset)
+    total = residual + x
+    return module(total), total
 
 
-def is_decoding_on_cpu(x: Tensor) -> bool:
-    return (
-        not torch.is_grad_enabled()
-        and x.is_cpu
-        and x.numel() == x.shape[-1]
-        and not torch.is_autocast_enabled("cpu")
-    )
+def _probe_encoder(cls: type) -> None:
+    with probing() as make:
+        layer = dummy(
+            cls, layernorm_before=torch.sin, attention=lambda x, mask, scale: (x * mask * scale, None),
+            dropout=torch.cos, layernorm_after=torch.tanh, mlp=torch.exp,
+        )  # fmt: skip
+        x, mask = make(1, 2, 8), make(8)
+        total = x + (x.sin() * mask * 3).cos()
+        expected = {None: total + total.tanh().exp().cos()}
+        the_one_that_agrees(layer.forward(x, mask, scale=3), expected, "a layer that gems knows")
+
+
+def _encoder_layer(self: Any, /, hidden_states: Tensor, attention_mask: Any = None, **kwargs: Any) -> Tensor:
+    x = self.dropout(self.attention(self.layernorm_before(hidden_states), attention_mask, **kwargs)[0])
+    if fused := norms.layer_norm_of_sum(self.layernorm_after, x, hidden_states):
+        normed, total = fused
+    else:
+        normed = self.layernorm_after(total := x + hidden_states)
+    return self.dropout(self.mlp(normed)) + total

@@ -15,9 +15,11 @@ from ..fused.declare import custom_op, with_native_entry
 from ..fused.gating import gated
 from ..fused.norms import plan_rms_norm
 from ..fused.rotary import plan_rotary_embedding
+from ..language.combiners import plus
 from ..meta.array import Array
 from ..meta.declining import require
 from ..templates.copying import reshape
+from ..templates.elementwise import elementwise
 from .products import LayerInput
 
 
@@ -50,13 +52,14 @@ def _fake_heads(x: Tensor, cos: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 @custom_op(
     "before_attention(Tensor x, Tensor cos, Tensor sin, Tensor norm, float eps, float offset, Tensor q, "
-    "Tensor k, Tensor v, Tensor? q_bias, Tensor? k_bias, Tensor? v_bias, int key_heads, int group)"
-    " -> (Tensor, Tensor, Tensor)",
+    "Tensor k, Tensor v, Tensor? q_bias, Tensor? k_bias, Tensor? v_bias, Tensor? q_norm, Tensor? k_norm, "
+    "int key_heads, int group) -> (Tensor, Tensor, Tensor)",
     fake=_fake_heads,
 )
 def _before_attention(
     x: Array, cos: Array, sin: Array, norm: Array, eps: float, offset: float, q: Array, k: Array, v: Array,
-    q_bias: Array | None, k_bias: Array | None, v_bias: Array | None, key_heads: int, group: int,
+    q_bias: Array | None, k_bias: Array | None, v_bias: Array | None, q_norm: Array | None,
+    k_norm: Array | None, key_heads: int, group: int,
 ) -> tuple[Array, ...]:  # fmt: skip
     """The rotated queries and key, and the value, as (1, key heads, rows, head size).
 
@@ -73,24 +76,33 @@ def _before_attention(
         each.view(1, key_heads, rows, size)
         for each, rows in zip(_project(normed, *layers), (group, 1, 1), strict=True)
     )
+    query = plan_rms_norm(query, None, q_norm, eps, offset)[0] if q_norm else query
+    key = plan_rms_norm(key, None, k_norm, eps, offset)[0] if k_norm else key
     return *plan_rotary_embedding(query, key, cos, sin, None, False, False), value
 
 
 @custom_op(
     "after_attention(Tensor x, Tensor attended, Tensor o, Tensor norm, float eps, float offset, Tensor gate, "
-    "Tensor up, Tensor down, int hidden, str activation) -> Tensor",
+    "Tensor up, Tensor down, Tensor? o_norm, Tensor? down_norm, int hidden, str activation) -> Tensor",
     fake=lambda x, *rest: x.new_empty(x.shape),
 )
 def _after_attention(
     x: Array, attended: Array, o: Array, norm: Array, eps: float, offset: float, gate: Array, up: Array,
-    down: Array, hidden: int, activation: str,
+    down: Array, o_norm: Array | None, down_norm: Array | None, hidden: int, activation: str,
 ) -> Array:  # fmt: skip
-    """The layer's result. Each residual is added as a bias."""
-    (residual,) = _project(reshape(attended, attended.numel), _Linear(o, x.numel, _vector(x)))
+    """The layer's result."""
+
+    def close_half(inner: Array, weight: Array, own_norm: Array | None, residual: Array) -> Array:
+        """The residual is added as a bias, unless a norm comes between."""
+        (out,) = _project(inner, _Linear(weight, x.numel, None if own_norm else residual))
+        if own_norm:
+            elementwise(plus, out, plan_rms_norm(out, None, own_norm, eps, offset)[0], residual)
+        return out
+
+    residual = close_half(reshape(attended, attended.numel), o, o_norm, _vector(x))
     normed = plan_rms_norm(residual, None, norm, eps, offset)[0]
     halves = _project(normed, _Linear(gate, hidden), _Linear(up, hidden))
-    (out,) = _project(gated(activation, *halves), _Linear(down, x.numel, residual))
-    return out.view(*x.shape)
+    return close_half(gated(activation, *halves), down, down_norm, residual).view(*x.shape)
 
 
 before_attention, after_attention = map(with_native_entry, (_before_attention, _after_attention))

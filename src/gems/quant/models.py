@@ -105,8 +105,7 @@ def obstacle_in(module: nn.Module) -> str | None:
 
 def _has_own_forward(module: nn.Module) -> bool:
     """What `gems.patch` puts there calls the class's own for a quantised layer."""
-    function = getattr(vars(module).get("forward"), "func", None)
-    return "forward" not in vars(module) or getattr(function, "__module__", None) == "gems.patching.layers"
+    return "forward" not in vars(module) or type(module.forward).__module__ == "gems.patching.forwards"
 
 
 def _named(model: nn.Module, patterns: Iterable[str] | str) -> set[nn.Module]:

@@ -1,61 +1,23 @@
 import copy
+import gc
 import inspect
 import pickle
+import warnings
+import weakref
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
-import transformers as hf
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gems
 
 from ..support import DEVICE, make
+from .small_models import VOCABULARY, build, loss_and_gradients, patched, shaken
 
 FAMILIES = ["Llama", "Qwen2", "Mistral", "Gemma", "GPT2"]
-VOCABULARY = 211
 on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="only a CPU decodes in this way")
-
-
-def build(family="Llama", dtype=torch.float32, **options):
-    torch.manual_seed(0)
-    sizes = {"vocab_size": VOCABULARY, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    if family == "GPT2":
-        sizes |= {
-            "resid_pdrop": 0.0,
-            "embd_pdrop": 0.0,
-            "attn_pdrop": 0.0,
-            "bos_token_id": 1,
-            "eos_token_id": 2,
-        }
-    else:
-        sizes |= {
-            "intermediate_size": 112,
-            "num_key_value_heads": 2,
-            "head_dim": 16,
-            "initializer_range": 0.1,
-        }
-    config = getattr(hf, f"{family}Config")(**sizes | options)
-    return hf.AutoModelForCausalLM.from_config(config, dtype=dtype).to(DEVICE).train()
-
-
-@pytest.fixture
-def batch():
-    tokens, mask = make.index(VOCABULARY, 3, 16), torch.ones(3, 16, dtype=torch.int64, device=DEVICE)
-    mask[0, 11:] = 0
-    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.masked_fill(mask == 0, -100)}
-
-
-def patched(model, **options):
-    model = copy.deepcopy(model)
-    gems.patch(model, **options)
-    return model
-
-
-def loss_and_gradients(model, **batch):
-    model.zero_grad()
-    loss = model(**batch).loss
-    loss.backward()
-    return loss, [each.grad for each in model.parameters()]
 
 
 def losses(model, batch):
@@ -77,11 +39,8 @@ def test_training_follows_stock(family, dtype, tolerance, batch):
     assert calls.handled["gems.linear_cross_entropy"] == 30
     if family != "GPT2":
         gate = "gems.gelu_tanh_and_mul" if family == "Gemma" else "gems.silu_and_mul"
-        assert [calls.handled[name] for name in ("gems.rms_norm", gate, "gems.rotary_embedding")] == [
-            150,
-            60,
-            120,
-        ]
+        names = "gems.rms_norm", "gems.add_rms_norm", gate, "gems.rotary_embedding"
+        assert [calls.handled[name] for name in names] == [90, 60, 60, 120]
 
 
 @pytest.mark.parametrize("family", FAMILIES[:4])
@@ -99,9 +58,7 @@ def test_generation_follows_stock(family, batch):
 
 @pytest.mark.parametrize("family", FAMILIES[:4])
 def test_one_token_at_a_time_follows_stock(family):
-    stock, token, seen = build(family).eval(), make.index(VOCABULARY, 1, 1), []
-    for parameter in stock.parameters():  # Biases start at 0, and norms' weights all alike.
-        parameter.data += make(*parameter.shape) / 100
+    stock, token, seen = shaken(build(family).eval()), make.index(VOCABULARY, 1, 1), []
     model = patched(stock)
     model.model.layers[0].mlp.up_proj.register_forward_hook(lambda *arguments: seen.append(1))
     with torch.no_grad(), gems.record() as calls:
@@ -125,12 +82,14 @@ def decoded(model, **options):
 
 @on_cpu
 @pytest.mark.parametrize(
-    ("family", "options"), [("Llama", {}), ("Qwen2", {}), ("Mistral", {"sliding_window": 5}), ("Gemma", {})]
+    ("family", "options"),
+    [
+        *((each, {}) for each in ("Llama", "Qwen2", "Qwen3", "Gemma", "Gemma3Text")),
+        ("Mistral", {"sliding_window": 5}),
+    ],
 )
 def test_a_layer_that_decodes_in_three_steps_follows_stock(family, options):
-    stock = build(family, **options).eval()
-    for parameter in stock.parameters():
-        parameter.data += make(*parameter.shape) / 100
+    stock = shaken(build(family, **options).eval())
     logits, fused = decoded(patched(stock))
     torch.testing.assert_close(logits, decoded(stock)[0])
     assert fused == 6
@@ -188,7 +147,8 @@ def test_a_patch_lists_its_changes_touches_one_instance_and_is_undone(batch):
             (name, id(each)) for name, each in state.items()
         ]
         assert inspect.signature(model.forward) == signature
-        assert not gems.patch(model)
+        with pytest.warns(UserWarning, match="because it is patched already"):
+            assert not gems.patch(model)
         with gems.record() as calls:
             expected = other(**batch)
     with gems.record() as later_calls:
@@ -196,20 +156,28 @@ def test_a_patch_lists_its_changes_touches_one_instance_and_is_undone(batch):
     assert not (calls.handled or later_calls.handled or changes)
 
 
-def test_undo_keeps_a_later_wrapper():
+def test_undo_keeps_a_later_wrapper(batch):
     model = build()
     changes = gems.patch(model)
-    model.forward = print
-    with pytest.raises(RuntimeError, match="undo that first"):
-        changes.undo()
-    assert model.forward is print and len(changes) == 20
+    wrapper = model.forward = partial(model.forward, use_cache=False)
+    changes.undo()
+    with gems.record() as calls:
+        assert torch.equal(model(**batch).logits, build()(**batch).logits)
+    assert model.forward is wrapper and not calls.handled
 
 
 def test_unknown_modules_are_left_alone():
     model = build(hidden_act="relu")
     model.model.norm = type("LlamaRMSNorm", (type(model.model.norm),), {})(64)
-    assert not {"model.norm", "model.layers.0.mlp"} & set(gems.patch(model))
-    assert not gems.patch(torch.nn.Linear(2, 2))
+    changes = gems.patch(model)
+    assert not {"model.norm", "model.layers.0.mlp"} & set(changes)
+    assert changes.skipped == {
+        f"model.layers.{k}.mlp": "ReLU.forward uses relu, which gems does not expect" for k in range(2)
+    }
+    with pytest.warns(
+        UserWarning, match="changed nothing in Linear: no class in it belongs to a known family"
+    ):
+        assert not gems.patch(torch.nn.Linear(2, 2))
     with pytest.raises(TypeError, match="not str"):
         gems.patch("llama")
 
@@ -223,7 +191,20 @@ def test_logits_are_kept_wherever_they_may_be_needed(batch):
             output = model(**batch)
         assert calls.handled["gems.cross_entropy"] == 1
         torch.testing.assert_close([output.loss, output.logits], [expected.loss, expected.logits])
-    assert patched(stock)(**batch).logits is None
+
+
+def test_missing_logits_say_how_to_keep_them(batch):
+    model = patched(build())
+    output = model(**batch)
+    with pytest.warns(UserWarning, match="pass keep_logits=True"):
+        assert output.logits is None
+    with pytest.raises(KeyError, match="pass keep_logits=True"):
+        output["logits"]
+    with warnings.catch_warnings(action="error"):
+        assert tree_leaves(output)[0] is output.loss and "loss=" in repr(output)
+        detached = tree_map_only(torch.Tensor, torch.Tensor.detach, model(**batch, use_cache=False))
+        assert pickle.loads(pickle.dumps(detached)).loss == output.loss
+    assert model(**batch, use_cache=False, return_dict=False) == (output.loss,)
 
 
 def test_the_losses_options_and_a_users_own_loss(batch):
@@ -254,7 +235,35 @@ def test_a_copy_uses_its_own_weights(duplicate, batch):
     twin, expected = duplicate(model), model(**batch).loss
     for parameter in model.parameters():
         parameter.data.zero_()
-    assert twin(**batch).loss == expected
+    with gems.record() as calls:
+        assert twin(**batch).loss == expected
+    assert calls.handled["gems.linear_cross_entropy"] == 1 and calls.handled["gems.rotary_embedding"] == 2
+
+
+def test_a_replica_uses_its_own_modules(batch):
+    model = patched(build())
+    replica = model._replicate_for_data_parallel()
+    replica.lm_head = torch.nn.Identity()
+    assert replica(batch["input_ids"]).logits.shape[-1] == 64
+    twin = model._replicate_for_data_parallel()
+    with gems.record() as calls:
+        assert twin(**batch).loss == model(**batch).loss
+    assert calls.handled["gems.linear_cross_entropy"] == 2
+
+
+def test_del_frees_a_patched_model_at_once(batch):
+    model = build()
+    changes, forward = gems.patch(model), model.forward
+    weights = [weakref.ref(each) for each in model.parameters()]
+    gc.disable()
+    try:
+        del model
+        assert all(each() is None for each in weights)
+    finally:
+        gc.enable()
+    with pytest.raises(ReferenceError, match="keep the module too"):
+        forward(**batch)
+    changes.undo()
 
 
 @pytest.mark.full
