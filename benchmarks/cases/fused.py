@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from gems import fused
 
 from ..case import Case, Shapes, at_least, one, two
+from . import delta_rule
 from .normalisation import LOGITS, labelled
 
 HIDDEN = Shapes("2048x576 | 1x576 1001x3001", "8192x2048 | 1x2048 4099x3001")
@@ -135,4 +136,5 @@ CASES = [
     case(
         "grouped_matmul", grouped_matmul, experts, EXPERTS, flops=lambda count, rows, k, n: 2 * rows * k * n
     ),
+    *delta_rule.CASES,
 ]

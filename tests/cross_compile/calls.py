@@ -13,7 +13,7 @@ from ..conformance.calls import overload, tensors
 from ..conformance.cases import Effort, _cases, _works
 from ..conformance.registry import operators
 from ..fused.test_fused_attention import paged
-from ..fused.test_fused_contracts import ARGUMENTS, arguments_of
+from ..fused.test_fused_contracts import ARGUMENTS, arguments_of, delta_rule_inputs
 
 _FEW = Effort(captured=3, written=8, layouts=0, awkward=0, mixed=0, errors=0, gradients=0)
 _DTYPES = (torch.bfloat16, torch.float32, torch.int32, torch.int64, torch.bool)
@@ -32,6 +32,10 @@ def _attention(size, queries=4096):
     attend = partial(F.scaled_dot_product_attention, is_causal=queries > 1)
     q, k, v = (_blank(1, 2, length, size) for length in (queries, 4096, 4096))
     return _with_gradients(attend, q, k, v) if queries > 1 else attend(q, k, v)
+
+
+def _delta_rule(*inputs):
+    return fused.gated_delta_rule(*inputs, use_qk_l2norm_in_kernel=True)[0]
 
 
 def _layer_norm(x, weight, bias):
@@ -54,6 +58,9 @@ LARGE = {
     "attention, 64": lambda: _attention(64),
     "attention, 128": lambda: _attention(128),
     "attention, decoding": lambda: _attention(64, queries=1),
+    "gated delta rule": lambda: _with_gradients(
+        _delta_rule, *(_blank(1, 256, 2, 128) for _ in "qkv"), _blank(1, 256, 2), _blank(1, 256, 2)
+    ),
     "softmax": lambda: _blank(256, 32000).softmax(-1),
     "layer norm": lambda: _with_gradients(_layer_norm, _blank(4096, 8192), _blank(8192), _blank(8192)),
     "sort": lambda: _blank(2, 9001).sort(),
@@ -83,6 +90,7 @@ def _run(call):
 def of_fused_ops():
     for name in ARGUMENTS:
         yield name, partial(_with_backward_pass, getattr(fused, name), *arguments_of(name))
+    yield "gated_delta_rule, decoding", partial(fused.gated_delta_rule, *delta_rule_inputs(1))
     cache, _ = paged([1, 2100], 16, 133)
     yield "paged_attention", partial(fused.paged_attention, torch.zeros(2, 6, 64), *cache)
 

@@ -27,6 +27,11 @@ def labels(last=5):
     return tensor([1, -100, last])
 
 
+def delta_rule_inputs(length):
+    q, k, v = (make(2, length, heads, size) / 32 for heads, size in ((2, 24), (2, 24), (4, 40)))
+    return q, k, v, make(2, length, 4, high=0), make(2, length, 4, low=0, high=1), make(2, 4, 24, 40)
+
+
 ARGUMENTS = {
     "rms_norm": lambda: (rows(), make(200)),
     "add_rms_norm": lambda: (rows(), rows(), make(200)),
@@ -50,6 +55,7 @@ ARGUMENTS = {
     "repetition_penalty": lambda: (make(3, 100), make.index(100, 3, 5), 1.3),
     "topk_softmax": lambda: (make(2, 9, 60), 4),
     "grouped_matmul": lambda: (make(400, 20), make(2, 30, 20).mT, tensor([3, 390], torch.int32)),
+    "gated_delta_rule": lambda: delta_rule_inputs(20),
     "sample_tokens": lambda: (make(4000, 30),),
     "adamw_step": lambda: (make(9), make(9), make(9), make(9).abs(), 3),
     "write_paged_cache": lambda: (make(3, 3, 16), make(3, 3, 16), cache(), cache(), labels().int()),
@@ -144,6 +150,7 @@ BAD_CALLS = {
     "penalty must be positive": lambda: fused.repetition_penalty(make(9), labels(), 0),
     "k must be from 1": lambda: fused.topk_softmax(make(3, 4), 5),
     "ends must have the shape": lambda: fused.grouped_matmul(make(4, 2), make(2, 2, 2), labels()),
+    "g must have the shape": lambda: fused.gated_delta_rule(*[cache()] * 5),
     "top_p must be from 0 to 1": lambda: fused.sample_tokens(make(4000, 30), top_p=2),
     "temperature must be": lambda: fused.sample_tokens(make(4000, 30), temperature=-1),
     "steps count from 1": lambda: fused.adamw_step(make(9), make(9), make(9), make(9), 0),
@@ -222,7 +229,8 @@ def test_a_dual_gradient_is_refused_or_keeps_its_tangent(name):
             each.detach() if torch.is_tensor(each) and each is not source else each for each in arguments
         ]
         with gems.record() as calls:
-            outputs = [each for each in tree_leaves(getattr(fused, name)(*alone)) if each.requires_grad]
+            results = tree_leaves(getattr(fused, name)(*alone))
+            outputs = [each for each in results if each is not None and each.requires_grad]
         assert calls.handled[kernel_of(name)] == 1
         if not outputs:  # A teacher gets no gradient.
             continue

@@ -8,6 +8,7 @@ from .attention import attention
 from .cross_entropy import cross_entropy
 from .distillation import linear_distillation_loss
 from .experts import mixture_of_experts
+from .gated_delta_rule import gated_delta_rule
 from .gating import gelu_and_mul, silu_and_mul
 from .grouped_matmul import grouped_matmul
 from .linear_cross_entropy import linear_cross_entropy, linear_log_probs
@@ -26,6 +27,7 @@ __all__ = [
     "add_rms_norm",
     "attention",
     "cross_entropy",
+    "gated_delta_rule",
     "gelu_and_mul",
     "grouped_matmul",
     "linear_cross_entropy",
