@@ -71,6 +71,17 @@ def grouped_matmul(x, weights, ends):
     return torch.cat([x[start:end] @ matrix for (start, end), matrix in zip(groups, weights, strict=True)])
 
 
+def attention_with_sinks(q, k, v, sinks):
+    is_later = q.new_ones(q.shape[2], k.shape[2], dtype=torch.bool).triu(1)
+    scores = (q @ k.mT * q.shape[3] ** -0.5).masked_fill(is_later, -torch.inf)
+    logits = torch.cat([scores, sinks[:, None, None].expand(*q.shape[:3], 1)], -1)
+    return logits.softmax(-1)[..., :-1] @ v
+
+
+def heads_and_sinks(make, batch, count, length, size):
+    return [*(make(batch, count, length, size) for _ in "qkv"), make(count)]
+
+
 def weighted(inputs):
     return lambda make, rows, size: [*inputs(make, rows, size), make(size)]
 
@@ -135,6 +146,14 @@ CASES = [
     ),
     case(
         "grouped_matmul", grouped_matmul, experts, EXPERTS, flops=lambda count, rows, k, n: 2 * rows * k * n
+    ),
+    case(
+        "attention_sinks",
+        attention_with_sinks,
+        heads_and_sinks,
+        HEADS,
+        lambda q, k, v, sinks: fused.attention(q, k, v, causal=True, sinks=sinks),
+        flops=lambda batch, count, length, size: 2 * batch * count * length**2 * size,
     ),
     *delta_rule.CASES,
 ]

@@ -34,6 +34,10 @@ def _attention(size, queries=4096):
     return _with_gradients(attend, q, k, v) if queries > 1 else attend(q, k, v)
 
 
+def _attention_with_sinks(q, k, v, sinks):
+    return fused.attention(q, k, v, causal=True, window=(127, 0), sinks=sinks)
+
+
 def _delta_rule(*inputs):
     return fused.gated_delta_rule(*inputs, use_qk_l2norm_in_kernel=True)[0]
 
@@ -58,6 +62,9 @@ LARGE = {
     "attention, 64": lambda: _attention(64),
     "attention, 128": lambda: _attention(128),
     "attention, decoding": lambda: _attention(64, queries=1),
+    "attention with sinks": lambda: _with_gradients(
+        _attention_with_sinks, *(_blank(1, 2, 4096, 64) for _ in "qkv"), _blank(2)
+    ),
     "gated delta rule": lambda: _with_gradients(
         _delta_rule, *(_blank(1, 256, 2, 128) for _ in "qkv"), _blank(1, 256, 2), _blank(1, 256, 2)
     ),

@@ -152,13 +152,13 @@ def test_empty(shape, served):
 
 
 def test_opcheck(served):
-    options = None, None, None, 0, 0, None, 0.0, None, 0, False, None
+    options = None, None, None, None, 0, 0, None, 0.0, None, 0, False, None
     torch.library.opcheck(
         torch.ops.gems.attention.default, (*qkv(2, 2, 2, 70, 90, 64), normal(70, 90), *options)
     )
     cache, _ = paged([1, 0, 2100, 16], 16, 133)
     cache = [each.nan_to_num() for each in cache]
-    torch.library.opcheck(torch.ops.gems.paged_attention.default, (make(4, 6, 64), *cache, None, None, None))
+    torch.library.opcheck(torch.ops.gems.paged_attention.default, (make(4, 6, 64), *cache, *[None] * 4))
     assert set(served) == {"gems.attention", "gems.attention_backward", "gems.paged_attention"}
 
 

@@ -96,6 +96,11 @@ def test_opcheck(name):
     opcheck(getattr(fused, name), *arguments_of(name))
 
 
+def test_opcheck_of_attention_with_sinks():
+    q, k, v, sinks = (make(*shape).requires_grad_() for shape in [(2, 3, 9, 16)] * 3 + [(3,)])
+    opcheck(lambda: fused.attention(q, k, v, sinks=sinks))
+
+
 def test_opcheck_of_the_ops_that_patched_models_decode_with():
     x, weights = make(1, 1, 64), [make(64, 112), make(112, 64), make(112, 64)]
     opcheck(projections.linear, x, weights[1], make(112))

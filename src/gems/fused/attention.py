@@ -17,7 +17,10 @@ from .attention_unfused import differentiable_gradients
 from .declare import autocast, custom_op, refuse_tangents
 from .derivatives import call_under_transforms, with_gradients, without_gradients
 
-_TENSORS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, Tensor? q_starts, Tensor? k_starts"
+_TENSORS = (
+    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? sinks, Tensor? seed, Tensor? q_starts, "
+    "Tensor? k_starts"
+)
 _OPTIONS = (
     "SymInt max_q, SymInt max_k, float? scale, float dropout, int? before, int? after, bool align_end, "
     "float? softcap"
@@ -29,17 +32,19 @@ def attention(
     scale: float | None = None, dropout: float = 0.0, window: tuple[int | None, int | None] = (None, None),
     align_end: bool = False, softcap: float | None = None, q_starts: Tensor | None = None,
     k_starts: Tensor | None = None, max_q: int | None = None, max_k: int | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """`softmax(q @ k.mT * scale + mask) @ v` on (batch, heads, length, head size), in linear memory.
 
     `k` and `v` may have fewer heads. Query i sees the keys from `i - window[0]` to `i + window[1]`, and none
     after i if `causal`; with `align_end` the last query stands at the last key. `softcap` bends the scaled
-    scores to `softcap * tanh(score / softcap)`.
+    scores to `softcap * tanh(score / softcap)`. `sinks` has a logit for each head, whose exponential joins
+    the softmax's denominator.
 
     With `q_starts`, tensors are (rows, heads, head size), and sequence s has the rows from `q_starts[s]` to
     `q_starts[s + 1]`. `max_q` and `max_k` bound the lengths, which saves idle programs.
     """
-    refuse_tangents(q, k, v, mask)
+    refuse_tangents(q, k, v, mask, sinks)
     q, k, v = autocast(q, k, v)
     seed = _new_seed(q.device) if dropout else None
     if q_starts is not None:
@@ -49,7 +54,7 @@ def attention(
     before, after = window
     if causal:
         after = min(after or 0, 0)
-    tensors = q, k, v, mask, seed, q_starts, k_starts
+    tensors = q, k, v, mask, sinks, seed, q_starts, k_starts
     options = max_q or 0, max_k or 0, scale, dropout, before, after, align_end, softcap
     return call_under_transforms(_attention, *tensors, *options)[0]
 
@@ -61,16 +66,16 @@ def _new_seed(device: torch.device) -> Tensor:
 
 
 def _call(
-    q: Array, k: Array, v: Array, mask: Array | None, seed: Array | None, q_starts: Array | None,
-    k_starts: Array | None, max_q: int, max_k: int, scale: float | None, dropout: float, before: int | None,
-    after: int | None, align_end: bool, softcap: float | None,
+    q: Array, k: Array, v: Array, mask: Array | None, sinks: Array | None, seed: Array | None,
+    q_starts: Array | None, k_starts: Array | None, max_q: int, max_k: int, scale: float | None,
+    dropout: float, before: int | None, after: int | None, align_end: bool, softcap: float | None,
 ) -> Attention:  # fmt: skip
     require(bool(q_starts) == bool(k_starts), "k_starts needs q_starts")
     require(not (q_starts and mask), "packed sequences take no mask")
     q, k, v = (_by_head(each, q_starts) for each in (q, k, v))
     return Attention(
         q, k, v, scale, mask, before, after, align_end, softcap, dropout, seed, q_starts, k_starts,
-        max_lengths=(max_q, max_k) if q_starts else None,
+        max_lengths=(max_q, max_k) if q_starts else None, sinks=sinks,
     )  # fmt: skip
 
 
@@ -113,15 +118,17 @@ def _attention(q: Array, k: Array, v: Array, *rest: Any) -> tuple[Array, Array]:
 
 
 def _fake_backward(
-    grad: Tensor, out: Tensor, statistics: Tensor, of_mask: bool, q: Tensor, k: Tensor, v: Tensor, *rest: Any
-) -> tuple[Tensor, ...]:
+    grad: Tensor, out: Tensor, statistics: Tensor, of_mask: bool, q: Tensor, k: Tensor, v: Tensor,
+    mask: Tensor | None, sinks: Tensor | None, *rest: Any,
+) -> tuple[Tensor, ...]:  # fmt: skip
     dmask = statistics.new_empty((*q.shape[:3], k.shape[2]) if of_mask else (0,))
-    return *(_fake_result(each, each.shape[-1]) for each in (q, k, v)), dmask
+    dsinks = statistics.new_empty(0 if sinks is None else sinks.shape)
+    return *(_fake_result(each, each.shape[-1]) for each in (q, k, v)), dmask, dsinks
 
 
 @custom_op(
     f"attention_backward(Tensor grad, Tensor out, Tensor statistics, bool of_mask, {_TENSORS}, {_OPTIONS})"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     fake=_fake_backward,
 )
 def _attention_backward(
@@ -130,16 +137,19 @@ def _attention_backward(
     call = _call(q, k, v, *rest)
     gradients = [_result(each.shape, each.dtype) for each in (q, k, v)]
     dmask = empty((*q.shape[:3], k.shape[2]) if of_mask else (0,), call.acc_dtype)
+    dsinks = empty(call.sinks.shape if call.sinks else (0,), call.acc_dtype)
     grad, out, dq, dk, dv = (_by_head(each, call.q_starts) for each in (grad, out, *gradients))
     logsumexp, residual = _split_statistics(call, statistics)
-    backward(call, grad, out, logsumexp, dq, dk, dv, dmask if of_mask else None, residual)
-    return *gradients, dmask
+    backward(
+        call, grad, out, logsumexp, dq, dk, dv, dmask if of_mask else None, residual, call.sinks and dsinks
+    )
+    return *gradients, dmask, dsinks
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:7])
+    ctx.save_for_backward(*output, *inputs[:8])
     ctx.mark_non_differentiable(output[1])
-    ctx.options = inputs[7:]
+    ctx.options = inputs[8:]
 
 
 def _gradients(ctx: Any, grad: Tensor, unused: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -150,11 +160,12 @@ def _gradients(ctx: Any, grad: Tensor, unused: Tensor | None) -> tuple[Tensor | 
         with torch.enable_grad():
             gradients = differentiable_gradients(keeps_graph, grad, *tensors, *ctx.options)
     else:
-        mask, of_mask = tensors[3], ctx.needs_input_grad[3]
+        (mask, sinks), of_mask = tensors[3:5], ctx.needs_input_grad[3]
         arguments = grad, out, statistics, of_mask, *tensors, *ctx.options
-        *gradients, dmask = call_under_transforms(_attention_backward, *arguments)
+        *gradients, dmask, dsinks = call_under_transforms(_attention_backward, *arguments)
         gradients.append(dmask.sum_to_size(mask.shape).to(mask.dtype) if of_mask else None)
-    return *gradients, *[None] * (len(ctx.needs_input_grad) - 4)
+        gradients.append(None if sinks is None else dsinks.to(sinks.dtype))
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - 5)
 
 
 with_gradients(_attention, _gradients, setup_context=_save)

@@ -11,17 +11,17 @@ from ..ops.attention.problem import LARGEST_HEAD
 
 def differentiable_gradients(
     keeps_graph: bool, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None,
-    seed: Tensor | None, q_starts: Tensor | None, k_starts: Tensor | None, max_q: int, max_k: int,
-    scale: float | None, dropout: float, before: int | None, after: int | None, align_end: bool,
+    sinks: Tensor | None, seed: Tensor | None, q_starts: Tensor | None, k_starts: Tensor | None, max_q: int,
+    max_k: int, scale: float | None, dropout: float, before: int | None, after: int | None, align_end: bool,
     softcap: float | None,
 ) -> list[Tensor | None]:  # fmt: skip
     if q_starts is not None:
         raise NotImplementedError("gems.fused.attention has no second derivative for packed sequences")
     # Views, so that each gets its own gradient where one tensor is passed twice.
-    inputs = [each if each is None else each.view_as(each) for each in (q, k, v, mask)]
+    inputs = [each if each is None else each.view_as(each) for each in (q, k, v, mask, sinks)]
     q, k, v = (each.to(opmath(q.dtype)) for each in inputs[:3] if each is not None)
     k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
-    m, n, mask = q.shape[2], k.shape[2], inputs[3]
+    m, n, (mask, sinks) = q.shape[2], k.shape[2], inputs[3:]
 
     scores = q @ k.mT * (q.shape[3] ** -0.5 if scale is None else scale)
     if softcap:
@@ -35,8 +35,10 @@ def differentiable_gradients(
     elif mask is not None:
         scores = scores + mask.to(scores.dtype)
     scores = scores.masked_fill(~is_seen, -math.inf)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks.to(scores.dtype)[:, None, None].expand(*q.shape[:3], 1)], -1)
     is_empty_row = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(is_empty_row, 0).softmax(-1).masked_fill(is_empty_row, 0)
+    weights = scores.masked_fill(is_empty_row, 0).softmax(-1).masked_fill(is_empty_row, 0)[..., :n]
     if seed is not None:
         weights = weights * dropout_gains(weights, dropout, seed)
 
@@ -49,6 +51,6 @@ def dropout_gains(weights: Tensor, dropout: float, seed: Tensor) -> Tensor:
     """The kernel's factor for each weight: with equal scores and the identity for values, it shows them."""
     batch, heads, m, n = weights.shape
     q, k = weights.new_zeros(batch, heads, m, 1), weights.new_zeros(batch, heads, n, 1)
-    options = None, seed, None, None, 0, 0, None, dropout, None, None, False, None
+    options = None, None, seed, None, None, 0, 0, None, dropout, None, None, False, None
     strips = torch.eye(n, dtype=q.dtype, device=q.device).expand(batch, heads, n, n).split(LARGEST_HEAD, -1)
     return torch.cat([torch.ops.gems.attention(q, k, strip, *options)[0] for strip in strips], -1) * n

@@ -16,15 +16,19 @@ from .declare import custom_op, refuse_tangents
 def paged_attention(
     q: Tensor, key_cache: Tensor, value_cache: Tensor, block_tables: Tensor, context_lengths: Tensor, *,
     scale: float | None = None, window: int | None = None, softcap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """Causal attention of each sequence's newest tokens, whose keys and values are in the cache already.
 
     `q` is (sequences, heads, head size) or (sequences, tokens, heads, head size), and the caches are
     (blocks, block size, key heads, head size). Sequence s has `context_lengths[s]` tokens, in the blocks
-    `block_tables[s]`. A token sees itself and `window` tokens before it, or all of them.
+    `block_tables[s]`. A token sees itself and `window` tokens before it, or all of them. `sinks` has a logit
+    for each head, whose exponential joins the softmax's denominator.
     """
-    refuse_tangents(q, key_cache, value_cache)
-    return _paged_attention(q, key_cache, value_cache, block_tables, context_lengths, scale, window, softcap)
+    refuse_tangents(q, key_cache, value_cache, sinks)
+    return _paged_attention(
+        q, key_cache, value_cache, block_tables, context_lengths, scale, window, softcap, sinks
+    )
 
 
 def _fake(q: Tensor, key_cache: Tensor, value_cache: Tensor, *rest: Any) -> Tensor:
@@ -33,12 +37,12 @@ def _fake(q: Tensor, key_cache: Tensor, value_cache: Tensor, *rest: Any) -> Tens
 
 @custom_op(
     "paged_attention(Tensor q, Tensor key_cache, Tensor value_cache, Tensor block_tables,"
-    " Tensor context_lengths, float? scale, int? window, float? softcap) -> Tensor",
+    " Tensor context_lengths, float? scale, int? window, float? softcap, Tensor? sinks) -> Tensor",
     fake=_fake,
 )
 def _paged_attention(
     q: Array, k: Array, v: Array, tables: Array, lengths: Array, scale: float | None, window: int | None,
-    softcap: float | None,
+    softcap: float | None, sinks: Array | None,
 ) -> Array:  # fmt: skip
     require(
         q.ndim in (3, 4), "q must be (sequences, heads, head size) or (sequences, tokens, heads, head size)"
@@ -62,6 +66,7 @@ def _paged_attention(
         softcap=softcap,
         k_lengths=lengths,
         pages=tables,
+        sinks=sinks,
     )
     forward(call, target, None)
     return out

@@ -18,6 +18,7 @@ from ...meta.symbolic import maximum, minimum
 from ...plan.builder import empty
 from ...plan.launch import launch
 from ...templates.copying import copy, fill
+from ...templates.elementwise import elementwise
 from .addressing import (
     Origin,
     assign_program,
@@ -41,19 +42,20 @@ _MAX_DQ_COPIES = 8
 
 def backward(
     call: Attention, grad: Array, out: Array, logsumexp: Array, dq: Array, dk: Array, dv: Array,
-    dmask: Array | None = None, residual: Array | None = None,
+    dmask: Array | None = None, residual: Array | None = None, dsinks: Array | None = None,
 ) -> None:  # fmt: skip
-    """Fills `dq`, `dk`, `dv` and `dmask`, which has the scores' whole shape. `residual` is `forward`'s."""
+    """Fills the gradients, of which `dmask` has the scores' whole shape. `residual` is `forward`'s."""
     (batch, heads, rows, _), (m, n) = call.q.shape, call.lengths
     require(grad and grad.shape == out.shape == call.out_shape)
     require(grad.dtype == out.dtype == call.q.dtype)
     require(logsumexp.shape == (batch, heads, rows) and logsumexp.dtype == call.acc_dtype)
-    call.zero_unused_rows(dq, dk, dv)
+    deltas = _accumulator_like(call, logsumexp)
+    call.zero_unused_rows(dq, dk, dv, dsinks and deltas)
     shared = call.arguments() | {
         "grad": operand(grad),
         "logsumexp": operand(logsumexp),
         "residual": operand(residual),
-        "deltas": operand(_accumulator_like(call, logsumexp)),
+        "deltas": operand(deltas),
     }
     key_config, key_tiles = call.configure("attention_key_gradients", m, streamed=(call.q, grad))
     is_single_pass = bool(key_tiles.programs)
@@ -63,6 +65,9 @@ def backward(
         query_gradients, batch * heads * cdiv(m, config.BLOCK_M), None if is_single_pass else operand(dq),
         operand(out), **shared, CFG=config, **tiles.launch_options,
     )  # fmt: skip
+
+    if dsinks:
+        _sum_sink_gradients(call, dsinks, deltas, logsumexp, residual)
 
     key_heads, splits, dq_copies = batch * call.k.shape[1], cdiv(n, key_config.BLOCK_N), None
     if is_single_pass:
@@ -80,6 +85,22 @@ def backward(
         if splits > 1:
             dq_copies = plan_op("sum.dim_IntList", dq_copies.unflatten(0, (batch, splits)), [1])
         copy(_without_repeats(call, dq), _without_repeats(call, dq_copies))
+
+
+def _sum_sink_gradients(
+    call: Attention, dsinks: Array, deltas: Array, logsumexp: Array, residual: Array | None
+) -> None:
+    assert call.sinks
+    deltas, logsumexp = _without_repeats(call, deltas), _without_repeats(call, logsumexp)
+    shares = empty(deltas.shape, call.acc_dtype)
+    elementwise(_sink_gradient, shares, call.sinks.unsqueeze(1), deltas, logsumexp, residual or 0.0)
+    copy(dsinks, plan_op("sum.dim_IntList", shares, [1] if call.is_packed else [0, 2]))
+
+
+@triton.jit
+def _sink_gradient(sink, delta, logsumexp, residual):
+    """As for any score, with a value of zero. A row of no packed sequence has no real logsumexp."""
+    return tl.where(delta == 0, 0, -delta * tl.exp(sink - logsumexp - residual))
 
 
 def _without_repeats(call: Attention, array: Array) -> Array:

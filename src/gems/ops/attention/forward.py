@@ -22,6 +22,7 @@ from ...meta.shapes import cdiv
 from ...meta.symbolic import minimum
 from ...plan.builder import empty
 from ...plan.launch import launch
+from ...templates.copying import contiguous
 from .addressing import (
     Origin,
     assign_program,
@@ -74,6 +75,7 @@ def forward(
     results = [operand(each) for each in (out, logsumexp, residual)]
     arguments = call.arguments() | tiles.launch_options | {
         "page_table": call.pages and _page_table(call.pages, call.k),
+        "sinks": call.sinks and contiguous(call.sinks),
         "packed_heads": packed_heads if packed_heads > 1 else None,
         "trace": trace and (trace.values, *trace.values.strides),
         "CFG": config,
@@ -98,7 +100,7 @@ def _page_table(table: Array, cache: Array) -> PageTable:
 @triton.jit
 def attend(
     out, logsumexp, residual, empty_logsumexp, q, k, v, mask, batches, heads, group, queries, keys, before,
-    after, scale, softcap, dropout, page_table, packed_heads, splits, trace, CFG: tl.constexpr,
+    after, scale, softcap, dropout, page_table, sinks, packed_heads, splits, trace, CFG: tl.constexpr,
     INDEX: tl.constexpr,
 ):  # fmt: skip
     out, q, v = Operand(*out), Operand(*q), Operand(*v)
@@ -172,10 +174,22 @@ def attend(
                 quantities = (query, key, products) + softmax + (value, rescaled, acc)
                 write_trace(trace, block, start // CFG.BLOCK_N, quantities)
 
+    row_max = row_max if CFG.PRESCALED else row_max * scale
+    if sinks is not None:
+        sink = tl.where(split == 0, tl.load(sinks + head).to(CFG.ACC_DTYPE), -float("inf"))
+        row_max, row_sum, acc = _with_sink(row_max, row_sum, acc, sink)
     out_origin = Origin(batch * split_count + split, head, q_first)
     store_rows(out, out_origin, rows, in_rows, acc * (1 / tl.where(row_sum == 0, 1, row_sum))[:, None], CFG)
-    row_max = row_max if CFG.PRESCALED else row_max * scale
     _store_logsumexp(logsumexp, residual, out_origin, rows, in_rows, row_max, row_sum, empty_logsumexp)
+
+
+@triton.jit
+def _with_sink(row_max, row_sum, acc, sink):
+    """One more step of the online softmax, for a key whose value is zero."""
+    new_max = tl.maximum(row_max, sink)
+    finite_max = tl.where(new_max == -float("inf"), 0, new_max)
+    rescale = tl.exp(row_max - finite_max)
+    return new_max, row_sum * rescale + tl.exp(sink - finite_max), acc * rescale[:, None]
 
 
 @triton.jit

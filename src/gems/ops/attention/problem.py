@@ -46,6 +46,7 @@ class Attention:
     max_lengths: tuple[int, int] | None = None  # Of the packed queries and keys.
     k_lengths: Array | None = None  # How many of its keys each batch entry uses.
     pages: Array | None = None  # For each batch entry, the entries of `k` and `v` that hold its keys.
+    sinks: Array | None = None  # For each head, a score that joins every row's softmax and has no value.
 
     def __post_init__(self) -> None:
         q, k, v = self.q, self.k, self.v
@@ -68,6 +69,9 @@ class Attention:
                 mask.ndim <= 4 and all(size in (1, wanted) for size, wanted in sizes),
                 "the mask must broadcast to (batch, heads, queries, keys)",
             )
+        if sinks := self.sinks:
+            require(sinks.shape == (q.shape[1],), "sinks must have an entry for each head of q")
+            require(sinks.dtype in FLOATS, "sinks must hold floats")
         for vector, extra in ((self.q_starts, 1), (self.k_starts, 1), (self.k_lengths, 0)):
             require(
                 not vector or vector.shape == (q.shape[0] + extra,), "starts or lengths do not fit the batch"
