@@ -18,6 +18,7 @@ HEAD = Shapes("256x576x49152", "8192x2048x128256")
 EXPERTS = Shapes("8x1024x512x512 | 64x256x512x256", "8x8192x4096x4096 | 64x512x2048x1024")
 ROUTES = Shapes("2048x64 | 1x64", "8192x64 | 1x64")
 NEXT_TOKEN = Shapes("1x49152 | 16x49152", "1x128256 | 64x128256")
+LATENT = Shapes("2x16x4096 | 1x128x4096", "32x128x4096 | 64x16x4096")
 TOP_K = 50
 
 
@@ -80,6 +81,22 @@ def attention_with_sinks(q, k, v, sinks):
 
 def heads_and_sinks(make, batch, count, length, size):
     return [*(make(batch, count, length, size) for _ in "qkv"), make(count)]
+
+
+def paged_latent_attention(q_latent, q_rotary, latent_cache, rotary_cache, tables, lengths, scale):
+    latent, rotary = latent_cache[tables].flatten(1, 2), rotary_cache[tables].flatten(1, 2)
+    is_unused = torch.arange(latent.shape[1], device=lengths.device) >= lengths[:, None, None]
+    scores = (q_latent @ latent.mT + q_rotary @ rotary.mT) * scale
+    return scores.masked_fill(is_unused, -torch.inf).softmax(-1) @ latent
+
+
+def latent_cache(make, sequences, count, length):
+    """DeepSeek-V3's sizes, in blocks of 64 tokens."""
+    blocks = sequences * -(-length // 64)
+    q, cache = make(sequences, count, 576), make(blocks, 64, 576)
+    tables = make(blocks).argsort().view(sequences, -1)
+    lengths = tables.new_full((sequences,), length)
+    return [*q.split([512, 64], -1), *cache.split([512, 64], -1), tables, lengths, 192**-0.5]
 
 
 def weighted(inputs):
@@ -154,6 +171,13 @@ CASES = [
         HEADS,
         lambda q, k, v, sinks: fused.attention(q, k, v, causal=True, sinks=sinks),
         flops=lambda batch, count, length, size: 2 * batch * count * length**2 * size,
+    ),
+    case(
+        "paged_latent_attention",
+        paged_latent_attention,
+        latent_cache,
+        LATENT,
+        flops=lambda sequences, count, length: 2 * sequences * count * length * (576 + 512),
     ),
     *delta_rule.CASES,
 ]

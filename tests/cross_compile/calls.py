@@ -38,6 +38,12 @@ def _attention_with_sinks(q, k, v, sinks):
     return fused.attention(q, k, v, causal=True, window=(127, 0), sinks=sinks)
 
 
+def _latent_attention(heads):
+    parts = (part for rows in (heads, 64) for part in _blank(2, rows, 576).split([512, 64], -1))
+    tables = _blank(2, 32, dtype=torch.int32)
+    return fused.paged_latent_attention(*parts, tables, tables[:, 0], 0.1)
+
+
 def _delta_rule(*inputs):
     return fused.gated_delta_rule(*inputs, use_qk_l2norm_in_kernel=True)[0]
 
@@ -65,6 +71,7 @@ LARGE = {
     "attention with sinks": lambda: _with_gradients(
         _attention_with_sinks, *(_blank(1, 2, 4096, 64) for _ in "qkv"), _blank(2)
     ),
+    "latent attention": lambda: _latent_attention(heads=128),
     "gated delta rule": lambda: _with_gradients(
         _delta_rule, *(_blank(1, 256, 2, 128) for _ in "qkv"), _blank(1, 256, 2), _blank(1, 256, 2)
     ),

@@ -59,8 +59,15 @@ ARGUMENTS = {
     "sample_tokens": lambda: (make(4000, 30),),
     "adamw_step": lambda: (make(9), make(9), make(9), make(9).abs(), 3),
     "write_paged_cache": lambda: (make(3, 3, 16), make(3, 3, 16), cache(), cache(), labels().int()),
+    "paged_latent_attention": lambda: (
+        *make(2, 5, 60).split([48, 12], -1),
+        *make(6, 5, 60).split([48, 12], -1),
+        tensor([[4, 0], [1, 3]]),
+        tensor([3, 9], torch.int32),
+        0.01,
+    ),
 }
-WITHOUT_GRADIENTS = ("sample_tokens", "adamw_step", "write_paged_cache")
+WITHOUT_GRADIENTS = ("sample_tokens", "adamw_step", "write_paged_cache", "paged_latent_attention")
 WITH_GRADIENTS = [name for name in ARGUMENTS if name not in WITHOUT_GRADIENTS]
 
 

@@ -11,6 +11,7 @@ from .experts import mixture_of_experts
 from .gated_delta_rule import gated_delta_rule
 from .gating import gelu_and_mul, silu_and_mul
 from .grouped_matmul import grouped_matmul
+from .latent_attention import paged_latent_attention
 from .linear_cross_entropy import linear_cross_entropy, linear_log_probs
 from .norms import add_layer_norm, add_rms_norm, rms_norm
 from .paged_attention import paged_attention
@@ -37,6 +38,7 @@ __all__ = [
     "linear_log_probs",
     "mixture_of_experts",
     "paged_attention",
+    "paged_latent_attention",
     "repetition_penalty",
     "rms_norm",
     "rotary_embedding",

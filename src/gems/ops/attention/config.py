@@ -32,7 +32,8 @@ class AttentionConfig:
     BLOCK_N: int  # Keys in a tile.
     BLOCK_D: int  # The head size of queries and keys, rounded up to a power of two.
     BLOCK_DV: int  # That of values.
-    HEAD_IS_PADDED: bool  # One of the two was rounded up.
+    BLOCK_R: int  # That of the rotary parts, in latent attention.
+    HEAD_IS_PADDED: bool  # One of them was rounded up.
     GROUP: int  # How many heads run side by side, and share the cache.
     PEEL: bool  # Blocks that need no mask get a loop of their own.
     USE_TMA: bool  # Load the inner loop's tiles through tensor descriptors.

@@ -63,7 +63,8 @@ def forward(
     """A query that sees no key gets zeros, and `empty_logsumexp`."""
     (batch, heads, _, head_size), (m, n) = out.shape, call.lengths
     packed_heads = call.group if m <= _FEW_QUERIES else 1
-    config, tiles = call.configure("attention", m * packed_heads, streamed=(call.k, call.v))
+    table = "latent_attention" if call.rotary else "attention"
+    config, tiles = call.configure(table, m * packed_heads, streamed=(call.k, call.v))
     if trace:
         config = replace(config, BLOCK_M=trace.block_m, BLOCK_N=trace.block_n)
     call.zero_unused_rows(out, logsumexp, residual)
@@ -76,6 +77,8 @@ def forward(
     arguments = call.arguments() | tiles.launch_options | {
         "page_table": call.pages and _page_table(call.pages, call.k),
         "sinks": call.sinks and contiguous(call.sinks),
+        "q_rotary": call.rotary and operand(call.rotary.q),
+        "k_rotary": call.rotary and operand(call.rotary.k),
         "packed_heads": packed_heads if packed_heads > 1 else None,
         "trace": trace and (trace.values, *trace.values.strides),
         "CFG": config,
@@ -100,8 +103,8 @@ def _page_table(table: Array, cache: Array) -> PageTable:
 @triton.jit
 def attend(
     out, logsumexp, residual, empty_logsumexp, q, k, v, mask, batches, heads, group, queries, keys, before,
-    after, scale, softcap, dropout, page_table, sinks, packed_heads, splits, trace, CFG: tl.constexpr,
-    INDEX: tl.constexpr,
+    after, scale, softcap, dropout, page_table, sinks, q_rotary, k_rotary, packed_heads, splits, trace,
+    CFG: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     out, q, v = Operand(*out), Operand(*q), Operand(*v)
     k = with_columns_of(Operand(*k), q)
@@ -130,7 +133,10 @@ def attend(
     if splits is not None:
         bounds = _bounds_of_split(bounds, split, splits, CFG.BLOCK_N)
 
-    query = load_rows(q, Origin(batch, head, q_first), rows, in_rows, CFG.BLOCK_D, CFG)
+    q_origin = Origin(batch, head, q_first)
+    query = load_rows(q, q_origin, rows, in_rows, CFG.BLOCK_D, CFG)
+    if q_rotary is not None:
+        query_rotary = load_rows(Operand(*q_rotary), q_origin, rows, in_rows, CFG.BLOCK_R, CFG)
     k_descriptor = make_descriptor(k, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_D, CFG)
     v_descriptor = make_descriptor(v, k_origin, n, CFG.BLOCK_N, CFG.BLOCK_DV, CFG)
     to_log2 = tl.full((), LOG2_E, CFG.ACC_DTYPE) if CFG.PRESCALED else scale * LOG2_E
@@ -150,6 +156,9 @@ def attend(
                 origin, slots = Origin(page, k_origin.head, 0), columns % CFG.PAGE_SIZE
             key = stream_rows(k, k_descriptor, origin, start, slots, in_columns, CFG.BLOCK_D, CFG)
             products = dot_transposed(query, key, CFG)
+            if k_rotary is not None:
+                key_rotary = load_rows(Operand(*k_rotary), origin, slots, in_columns, CFG.BLOCK_R, CFG)
+                products += dot_transposed(query_rotary, key_rotary, CFG)
             scores, _ = scale_and_cap(products, scale, softcap, CFG)
             in_tile = in_rows[:, None] & in_columns[None, :]
             scores = apply_mask(scores, mask, batch, row_head, rows[:, None], columns[None, :], in_tile)
@@ -167,7 +176,10 @@ def attend(
             if dropout is not None:
                 weights *= dropout_gains(dropout, batch * heads + row_head, rows, start, CFG)
             rescaled = acc * rescale[:, None]
-            value = stream_rows(v, v_descriptor, origin, start, slots, in_columns, CFG.BLOCK_DV, CFG)
+            if k_rotary is None:
+                value = stream_rows(v, v_descriptor, origin, start, slots, in_columns, CFG.BLOCK_DV, CFG)
+            else:
+                value = key
             acc = dot(weights, value, rescaled, CFG)
             if trace is not None:
                 softmax = row_max[:, None] * to_log2, weights, row_sum[:, None]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +19,14 @@ from .arguments import Dropout, Sequences, operand
 from .config import AttentionConfig, AttentionTiles
 
 LARGEST_HEAD = 256
+LARGEST_LATENT = 512
+
+
+class RotaryParts(NamedTuple):
+    """Further features of the queries and of the keys, whose product is added to the scores."""
+
+    q: Array
+    k: Array
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Attention:
     k_lengths: Array | None = None  # How many of its keys each batch entry uses.
     pages: Array | None = None  # For each batch entry, the entries of `k` and `v` that hold its keys.
     sinks: Array | None = None  # For each head, a score that joins every row's softmax and has no value.
+    # Latent attention, which has only a forward pass. Its `v` is `k`, and is not loaded a second time.
+    rotary: RotaryParts | None = None
 
     def __post_init__(self) -> None:
         q, k, v = self.q, self.k, self.v
@@ -55,7 +65,10 @@ class Attention:
         require(k.shape[:3] == v.shape[:3] and q.shape[3] == k.shape[3], "k's shape must match q's and v's")
         require(self.pages or q.shape[0] == k.shape[0], "q and k must have one batch size")
         require(k.shape[1] and q.shape[1] % k.shape[1] == 0, "q's heads must be a multiple of k's")
-        require(all(0 < each.shape[3] <= LARGEST_HEAD for each in (q, v)), "head sizes must be from 1 to 256")
+        largest = LARGEST_LATENT if self.rotary else LARGEST_HEAD
+        require(
+            all(0 < each.shape[3] <= largest for each in (q, v)), f"head sizes must be from 1 to {largest}"
+        )
         require(
             minimum(self.before or 0, self.after or 0, *self.lengths) >= 0, "a window or length is negative"
         )
@@ -134,8 +147,8 @@ class Attention:
         self, table: str, rows: int, streamed: tuple[Array, ...]
     ) -> tuple[AttentionConfig, AttentionTiles]:
         """`streamed` are the arrays that the kernel's inner loop loads."""
-        head_sizes = self.q.shape[3], self.v.shape[3]
-        block_d, block_dv = (max(16, next_power_of_2(size)) for size in head_sizes)
+        head_sizes = self.q.shape[3], self.v.shape[3], self.rotary.q.shape[3] if self.rotary else 16
+        block_d, block_dv, block_r = (max(16, next_power_of_2(size)) for size in head_sizes)
         itemsize = self.q.dtype.itemsize
         tiles = AttentionTiles.look_up(
             table, m=rows, n=self.lengths[1], itemsize=itemsize, row_bytes=max(block_d, block_dv) * itemsize,
@@ -148,7 +161,8 @@ class Attention:
             BLOCK_N=tiles.BLOCK_N,
             BLOCK_D=block_d,
             BLOCK_DV=block_dv,
-            HEAD_IS_PADDED=(block_d, block_dv) != head_sizes,
+            BLOCK_R=block_r,
+            HEAD_IS_PADDED=(block_d, block_dv, block_r) != head_sizes,
             GROUP=tiles.GROUP,
             PEEL=tiles.PEEL,
             USE_TMA=tiles.DESCRIPTORS and suits_tma,
