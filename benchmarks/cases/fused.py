@@ -37,6 +37,14 @@ def rotary_embedding(q, k, cos, sin):
     return [x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin for x in (q, k)]
 
 
+def multimodal_rotary_embedding(q, k, cos, sin, sections):
+    cos, sin = (
+        torch.cat([part[index % 3] for index, part in enumerate(table.split(sections * 2, -1))], -1)
+        for table in (cos, sin)
+    )
+    return rotary_embedding(q, k, cos, sin)
+
+
 def cross_entropy(logits, labels):
     return F.cross_entropy(logits.float(), labels)
 
@@ -108,6 +116,13 @@ def heads(make, batch, count, length, size):
     return [q, k, make(length, size).cos(), make(length, size).sin()]
 
 
+def heads_in_a_video(make, batch, count, length, size):
+    q, k, *_ = heads(make, batch, count, length, size)
+    spatial = size * 3 // 16
+    sections = [size // 2 - 2 * spatial, spatial, spatial]
+    return [q, k, make(3, length, size).cos(), make(3, length, size).sin(), sections]
+
+
 def head(make, rows, features, classes):
     weight = make(classes, features) * 0.02
     return [make(rows, features).requires_grad_(), weight.requires_grad_(), make.indices(classes, rows)]
@@ -136,6 +151,7 @@ CASES = [
     case("silu_and_mul", lambda gate, up: F.silu(gate) * up, two, INNER),
     case("gelu_and_mul", lambda gate, up: F.gelu(gate) * up, two, INNER),
     case("rotary_embedding", rotary_embedding, heads, HEADS),
+    case("multimodal_rotary_embedding", multimodal_rotary_embedding, heads_in_a_video, HEADS),
     case("cross_entropy", cross_entropy, labelled, LOGITS),
     case(
         "linear_cross_entropy",

@@ -45,6 +45,11 @@ ARGUMENTS = {
         make(19, 64).double(),
         make(19, 64).double(),
     ),
+    "multimodal_rotary_embedding": lambda: (
+        *(make(2, heads, 19, 64).double() for heads in (4, 2)),
+        *(make(3, 19, 64).double() for _ in range(2)),
+        [8, 12, 12],
+    ),
     "cross_entropy": lambda: (make(3, 50), labels()),
     "linear_cross_entropy": lambda: (make(3, 24), make(301, 24), labels()),
     "linear_log_probs": lambda: (make(3, 24), make(301, 24), labels()),

@@ -13,6 +13,7 @@ from .gating import gelu_and_mul, silu_and_mul
 from .grouped_matmul import grouped_matmul
 from .latent_attention import paged_latent_attention
 from .linear_cross_entropy import linear_cross_entropy, linear_log_probs
+from .multimodal_rotary import multimodal_rotary_embedding
 from .norms import add_layer_norm, add_rms_norm, rms_norm
 from .paged_attention import paged_attention
 from .paged_cache import write_paged_cache
@@ -37,6 +38,7 @@ __all__ = [
     "linear_grpo_loss",
     "linear_log_probs",
     "mixture_of_experts",
+    "multimodal_rotary_embedding",
     "paged_attention",
     "paged_latent_attention",
     "repetition_penalty",

@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -80,11 +81,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.save_for_backward(cos, sin, *((q, k) if cos.requires_grad or sin.requires_grad else ()))
 
 
-def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    (cos, sin, *inputs), (dim, interleaved, transposed) = ctx.saved_tensors, ctx.options
+def table_gradients(
+    grads: Sequence[Tensor], inputs: Sequence[Tensor], cos: Tensor, dim: int | None, interleaved: bool,
+    transposed: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """Those of `cos` and `sin`. The map is linear in them too, so their values do not matter."""
 
     def of_table(*factors: int) -> Tensor:
-        """It is linear in `cos` and in `sin` too."""
         terms = _call(*inputs, *(torch.full_like(cos, each) for each in factors), dim, interleaved, False)
         shape = (cos if dim is None else cos.unsqueeze(dim)).shape
         q, k = (
@@ -93,9 +96,14 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         )
         return (q + k).reshape(cos.shape)
 
-    if inputs and transposed:
+    if transposed:
         raise NotImplementedError("gems.fused.rotary_embedding has no second derivative for cos and sin")
-    of_tables = (of_table(1, 0), of_table(0, 1)) if inputs else (None, None)
+    return of_table(1, 0), of_table(0, 1)
+
+
+def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    (cos, sin, *inputs), (dim, interleaved, transposed) = ctx.saved_tensors, ctx.options
+    of_tables = table_gradients(grads, inputs, cos, dim, interleaved, transposed) if inputs else (None, None)
     return *_call(*grads, cos, sin, dim, interleaved, not transposed), *of_tables, None, None, None
 
 
