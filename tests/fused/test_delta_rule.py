@@ -140,6 +140,16 @@ def test_stands_in_for_transformers(form, length):
     torch.testing.assert_close(ours, getattr(model, f"torch_{form}_gated_delta_rule")(q, k, v, **named))
 
 
+def test_a_second_derivative_is_refused():
+    q, *rest = inputs(2, 3)
+    with gems.record() as calls:
+        out, _ = gated_delta_rule(q.requires_grad_(), *rest, **EVERYTHING)
+        (gradient,) = torch.autograd.grad(out.square().sum(), q, create_graph=True)
+    assert calls.handled == {"gems.gated_delta_rule": 1, "gems.gated_delta_rule_backward": 1}
+    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
+        gradient.sum().backward()
+
+
 def test_bad_arguments_are_explained():
     q, k, v, g, beta, state = inputs(2, 3)
     for message, arguments in {

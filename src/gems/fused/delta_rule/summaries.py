@@ -50,9 +50,11 @@ class Decays(NamedTuple):
 
 def summarize(call: DeltaRule, tiles: DeltaTiles) -> Summary:
     chunks, size = call.programs_by_chunk(tiles), tiles.CHUNK
-    matrices = (empty((chunks, size, size), call.dot_dtype(tiles)) for _ in range(2))
-    vectors = (empty((chunks, size), call.acc_dtype) for _ in range(4))
-    summaries = Summary(*matrices, *vectors, empty((chunks,), call.acc_dtype))
+    inverse, scores = (empty((chunks, size, size), call.dot_dtype(tiles)) for _ in range(2))
+    beta, query_gain, key_gain, write_gain = (empty((chunks, size), call.acc_dtype) for _ in range(4))
+    summaries = Summary(
+        inverse, scores, beta, query_gain, key_gain, write_gain, empty((chunks,), call.acc_dtype)
+    )
     launch(summarize_chunks, chunks, summaries, **call.gates(), **call.arguments(tiles))
     return summaries
 
