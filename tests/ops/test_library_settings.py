@@ -4,6 +4,8 @@ A CPU never rounds to TF32, so these tests watch what a GPU's planner would ask 
 tests/robustness/test_cuda_features.py checks the values.
 """
 
+import inspect
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -25,7 +27,7 @@ def planned(monkeypatch):
     multiply = matmul._multiply
 
     def spy(*arguments):
-        precisions.append(arguments[-1])
+        precisions.append(inspect.signature(multiply).bind(*arguments).arguments["precision"])
         multiply(*arguments)
 
     monkeypatch.setattr(matmul, "_multiply", spy)

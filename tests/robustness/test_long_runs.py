@@ -46,7 +46,9 @@ def test_ever_changing_shapes_hold_memory_flat_and_compile_few_kernels(mode, mon
             tracemalloc.stop()
     assert recorded.handled.total() >= calls - 3
     assert grown < 32 * 2**20
-    assert second < 1.1 * first
+    assert (
+        second < 1.1 * first + lap
+    )  # The native entry holds next to nothing; a leak is bytes for each call.
     assert set(launcher_of(CPU).kernels) == kernels
 
 

@@ -13,7 +13,7 @@ class LaunchOptions(CPUOptions):
 
     # NVIDIA's
     clc: None = None
-    cluster_dims: None = None
+    cluster_dims: tuple[int, int, int] = (1, 1, 1)  # Inductor unpacks it.
     min_shared_mem: None = None
     ptx_version: None = None
     sched4reg: None = None
