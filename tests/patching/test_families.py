@@ -17,8 +17,8 @@ DENSE = {"rms_norm", "rotary_embedding", "linear_cross_entropy"}
 FAMILIES = {
     "Qwen3": DENSE | {"add_rms_norm", "silu_and_mul"},
     "Qwen3Moe": DENSE | {"add_rms_norm", "mixture_of_experts"},
-    "Qwen3Next": DENSE | {"silu_and_mul", "mixture_of_experts"},
-    "Qwen3_5Text": DENSE | {"silu_and_mul"},
+    "Qwen3Next": DENSE | {"silu_and_mul", "mixture_of_experts", "gated_delta_rule"},
+    "Qwen3_5Text": DENSE | {"silu_and_mul", "gated_delta_rule"},
     "Mixtral": DENSE | {"add_rms_norm", "mixture_of_experts"},
     "Gemma2": DENSE | {"add_rms_norm", "gelu_tanh_and_mul"},
     "Gemma3Text": DENSE | {"add_rms_norm", "gelu_tanh_and_mul"},
@@ -26,7 +26,7 @@ FAMILIES = {
     "Olmo2": DENSE | {"silu_and_mul"},
     "Granite": DENSE | {"silu_and_mul"},
     "SmolLM3": DENSE | {"add_rms_norm", "silu_and_mul"},
-    "GptOss": DENSE | {"add_rms_norm"},
+    "GptOss": DENSE,
     "DeepseekV3": {"rms_norm", "add_rms_norm", "silu_and_mul", "mixture_of_experts", "linear_cross_entropy"},
     "Cohere": {"rotary_embedding", "silu_and_mul", "linear_cross_entropy"},
 }

@@ -220,6 +220,14 @@ def test_the_losses_options_and_a_users_own_loss(batch):
     torch.testing.assert_close(model(**batch).loss, stock(**batch).logits.mean())
 
 
+def test_checkpointed_layers_are_computed_again(batch):
+    model = patched(build())
+    model.gradient_checkpointing_enable({"use_reentrant": True})
+    with gems.record() as calls:
+        loss_and_gradients(model, **batch)
+    assert calls.handled["gems.silu_and_mul"] == 4
+
+
 def test_autocast(batch):
     stock = build()
     with torch.autocast(DEVICE.type, torch.bfloat16):

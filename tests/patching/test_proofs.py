@@ -17,7 +17,7 @@ import gems
 from gems.patching import families
 
 from ..support import DEVICE, make
-from .small_models import build, loss_and_gradients, patched, shaken
+from .small_models import build, loss_and_gradients, patched, shaken, small_config
 from .test_patching import decoded, on_cpu
 
 
@@ -130,7 +130,7 @@ def test_ligers_patches_are_kept(is_before):
 
 def test_patching_leaves_the_random_state_and_the_weights_alone():
     with torch.device("meta"):
-        model = llama.LlamaForCausalLM(build().config)
+        model = llama.LlamaForCausalLM(small_config())
         state = torch.get_rng_state()
         with torch.autocast("cpu"):
             changes = gems.patch(model)

@@ -18,7 +18,7 @@ def with_gradients(
 ) -> None:
     """The arguments are those of `torch.library.register_autograd`."""
     torch.library.register_autograd(overload, backward, setup_context=setup_context)
-    methods = {
+    methods: dict[str, Any] = {
         "forward": lambda *arguments: overload(*arguments),
         "setup_context": setup_context or (lambda ctx, inputs, output: None),
         "backward": backward,

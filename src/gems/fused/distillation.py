@@ -1,6 +1,7 @@
 """The loss of knowledge distillation (Hinton, Vinyals and Dean, 2015), without either model's full logits."""
 
 import math
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -27,7 +28,7 @@ def linear_distillation_loss(
 
     The teacher gets no gradient. The loss is not multiplied by the square of the temperature.
     """
-    teacher = [None if x is None else x.detach() for x in (teacher_hidden, teacher_weight, teacher_bias)]
+    teacher: Any = [None if x is None else x.detach() for x in (teacher_hidden, teacher_weight, teacher_bias)]
     student = autocast(hidden, weight, bias)
     return _loss(*student, *autocast(*teacher), float(temperature), reduction, chunk_rows)
 

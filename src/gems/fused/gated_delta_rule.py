@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..meta.array import Array
 from ..meta.dtypes import opmath
 from ..plan.builder import empty
 from ..plan.launch import tiles
-from .declare import custom_op, refuse_tangents, with_shortcut, without_gradients
+from .declare import custom_op, refuse_tangents, with_shortcut
 from .delta_rule.backward import backward
 from .delta_rule.forward import forward
 from .delta_rule.problem import DeltaRule
 from .delta_rule.recurrent import recur
+from .derivatives import with_gradients, without_gradients
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor? initial_state, float? scale, bool normalize"
@@ -74,6 +74,6 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     return *gradients, of_state if ctx.needs_input_grad[5] else None, None, None
 
 
-torch.library.register_autograd(_gated_delta_rule, _gradients, setup_context=_save)
+with_gradients(_gated_delta_rule, _gradients, setup_context=_save)
 without_gradients(_gated_delta_rule_backward)
 _call, _call_backward = with_shortcut(_gated_delta_rule), with_shortcut(_gated_delta_rule_backward)

@@ -10,7 +10,8 @@ from ..meta.declining import require
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import LARGEST_LATENT, Attention, RotaryParts
 from ..plan.builder import empty
-from .declare import custom_op, require_shape, with_shortcut, without_gradients
+from .declare import custom_op, require_shape, with_shortcut
+from .derivatives import without_gradients
 
 _LARGEST_ROTARY = 128
 

@@ -16,6 +16,7 @@ from ..meta.declining import require
 from ..plan.builder import empty
 from ..templates.elementwise import elementwise
 from .declare import custom_op, require_floats, require_shape, with_shortcut
+from .derivatives import with_gradients
 from .rotary import plan_rotary_embedding, table_gradients
 
 _AXES = 3
@@ -109,5 +110,5 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     return *_call(*grads, cos, sin, sections, dim, interleaved, not transposed), *of_tables, *[None] * 4
 
 
-torch.library.register_autograd(_multimodal_rotary_embedding, _gradients, setup_context=_save)
+with_gradients(_multimodal_rotary_embedding, _gradients, setup_context=_save)
 _call = with_shortcut(_multimodal_rotary_embedding)

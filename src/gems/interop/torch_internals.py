@@ -1,5 +1,6 @@
 """Every use of torch's private interfaces."""
 
+import inspect
 import operator
 import os
 import sys
@@ -165,6 +166,19 @@ def attention_implementation(config: Any) -> str:
 def experts_implementation(experts: Any) -> str | None:
     """Of a mixture's experts from transformers, such as "grouped_mm"."""
     return getattr(getattr(experts, "config", None), "_experts_implementation", None)
+
+
+def behind_hub_wrapper(function: Any) -> Any:
+    """Where the `kernels` package is installed, transformers' replaceable functions become modules."""
+    forward: Any = getattr(type(function), "forward", None)
+    if not getattr(forward, "__globals__", {}).get("__name__", "").startswith("kernels."):
+        return function
+    return inspect.getclosurevars(forward).nonlocals.get("func", function)
+
+
+def has_hub_kernels(module: torch.nn.Module) -> bool:
+    """Whether `kernels.kernelize` has replaced a function that the module calls."""
+    return any("forward" in vars(each) for each in vars(module).get("_kernel_funcs", {}).values())
 
 
 REPLICATE = "_replicate_for_data_parallel"  # The method by which `nn.DataParallel` copies a module.

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..interop.torch_internals import attention_implementation, children_of
+from ..interop.torch_internals import attention_implementation, children_of, has_hub_kernels
 from ..quant.decoder import after_attention, before_attention
 from . import linear, mlp, rotation
 from .forwards import fusion_of, is_decoding_on_cpu
@@ -33,7 +33,7 @@ _SANDWICH = ("pre_feedforward_layernorm", "post_feedforward_layernorm")
 
 
 class Decoding(NamedTuple):
-    attention: type
+    attention: Any  # Its class.
     norms_heads: bool  # Whether each query and key has an RMS norm, as in Qwen3 and Gemma 3.
     home: str  # The Python module of its `forward`.
 
@@ -125,7 +125,7 @@ def decode(
 
 def _is_plain_sdpa(attention: Any, proof: Decoding) -> bool:
     """The attention's own fusion vouches for its code, and for the rotation's."""
-    if type(attention) is not proof.attention or not fusion_of(attention):
+    if type(attention) is not proof.attention or not fusion_of(attention) or has_hub_kernels(attention):
         return False
     sdpa = getattr(sys.modules[proof.home], _REGISTRY)["sdpa"]
     return (

@@ -17,7 +17,7 @@ from .proofs import Fusion, dummy, original, probing, read, the_one_that_agrees
 _WORDS = """act_fn chunk down_proj dtype F functional gate_up_proj greater index_add_ linear nn no_grad
 nonzero num_experts one_hot permute sum to torch where zeros_like"""
 # transformers' own ways to compute what the class's `forward` does.
-_IMPLEMENTATIONS = (None, "eager", "grouped_mm", "batched_mm")
+_IMPLEMENTATIONS = (None, "auto", "eager", "grouped_mm", "batched_mm")
 _ACTIVATION_OF_OP = {op: name for name, op in ACTIVATIONS.items()}
 
 

@@ -42,8 +42,8 @@ class PatchedForward:
     @property
     def __signature__(self) -> inspect.Signature:
         """`generate` and `Trainer` look at a model's."""
-        module = self.module()
-        return inspect.signature(MethodType(type(module).forward, module))  # type: ignore[attr-defined]
+        module: Any = self.module()
+        return inspect.signature(MethodType(type(module).forward, module))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PatchedForward, (self.module(), self.fusion, self.switch)

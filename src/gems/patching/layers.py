@@ -56,7 +56,7 @@ def _probe_decoder(cls: type) -> tuple[bool, dict[str, Any]]:
 
 
 def _decoder_layer(form: _Form, self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 1 or not can_fuse(x := args[0]) or _uses_old_name(form, kwargs):
+    if len(args) != 1 or not can_fuse(x := args[0]) or _is_checkpointed(self) or _uses_old_name(form, kwargs):
         return stock(self, *args, **kwargs)
     if (
         form.decoding
@@ -69,6 +69,11 @@ def _decoder_layer(form: _Form, self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return x + self.mlp(normed)
     normed, x = _norm_of_sum(self.pre_feedforward_layernorm, self.post_attention_layernorm(attended), x)
     return x + self.post_feedforward_layernorm(self.mlp(normed))
+
+
+def _is_checkpointed(layer: nn.Module) -> bool:
+    """Some versions of transformers checkpoint in a decorator of the class's `forward`."""
+    return layer.training and getattr(layer, "gradient_checkpointing", False)
 
 
 def _uses_old_name(form: _Form, kwargs: dict[str, Any]) -> bool:
@@ -98,6 +103,8 @@ def _probe_encoder(cls: type) -> None:
 
 
 def _encoder_layer(self: Any, /, hidden_states: Tensor, attention_mask: Any = None, **kwargs: Any) -> Tensor:
+    if _is_checkpointed(self):
+        return stock(self, hidden_states, attention_mask, **kwargs)
     x = self.dropout(self.attention(self.layernorm_before(hidden_states), attention_mask, **kwargs)[0])
     if fused := norms.layer_norm_of_sum(self.layernorm_after, x, hidden_states):
         normed, total = fused

@@ -62,15 +62,16 @@ def without_logits(output: Any) -> Any:
         return tuple(each for each in output if not isinstance(each, DeferredLogits))
     if not isinstance(output.logits, DeferredLogits):
         return output
-    output = type(output)(**{name: value for name, value in output.items() if name != "logits"})
+    base: Any = type(output)
+    output = base(**{name: value for name, value in output.items() if name != "logits"})
     if not torch.compiler.is_compiling():
-        output.__class__ = _advising(type(output))
+        output.__class__ = _advising(base)
     return output
 
 
 def _is_read_by_walker() -> bool:
     reader: Any = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
-    return reader.f_globals.get("__name__", "").startswith(_WALKERS)
+    return reader.f_code.co_name == "__repr__" or reader.f_globals.get("__name__", "").startswith(_WALKERS)
 
 
 @cache

@@ -8,9 +8,6 @@ from types import FunctionType
 
 from .proofs import Unproven
 
-# They read at most the model's attributes.
-_DECORATORS = {"auto_docstring", "can_return_tuple", "deprecate_kwarg"}
-
 
 def tree_of(forward: FunctionType) -> ast.FunctionDef:
     try:
@@ -35,9 +32,8 @@ def check_uses_of_self(tree: ast.FunctionDef) -> None:
     uses = [parent for parent, _ in _uses(tree, "self")]
     if "self.loss_function" not in map(ast.unparse, uses):
         raise Unproven("its forward does not call loss_function")
-    decorators = {ast.unparse(getattr(each, "func", each)) for each in tree.decorator_list}
     only_reads = all(isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load) for each in uses)
-    if not (only_reads and decorators <= _DECORATORS) or any(_uses(tree, "super")):
+    if not only_reads or any(_uses(tree, "super")):
         raise Unproven("its forward does more with the model than read its attributes")
 
 

@@ -22,7 +22,7 @@ _ACTIVATION_WORDS = "F act approximate functional gelu inplace math nn pi pow si
 
 class Activation(NamedTuple):
     attribute: str
-    cls: type
+    cls: type[nn.Module]
     op: str
 
     def is_still_in(self, module: nn.Module) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from . import experts, layers, linear, loss, mlp, norms, rotation
+from . import delta_net, experts, layers, linear, loss, mlp, norms, rotation
 from .families import part_of
 from .forwards import PatchedForward, Switch
 from .proofs import Fusion, Unproven
@@ -18,6 +18,7 @@ _RECIPES: dict[str, Callable[..., Fusion]] = {
     "mlps": mlp.prove,
     "experts": experts.prove,
     "attentions": rotation.prove,
+    "delta_nets": delta_net.prove,
     "layers": layers.prove,
     "outputs": norms.prove_output,
     "models": loss.prove,

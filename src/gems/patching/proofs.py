@@ -18,6 +18,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..interop.torch_internals import behind_hub_wrapper
+
+# transformers' decorators that the recipes allow for. One that they do not know may do anything.
+_DECORATORS = {
+    "GradientCheckpointingLayer", "can_return_tuple", "deprecate_kwarg", "force_accelerate_hooks",
+    "use_experts_implementation", "use_kernel_func_from_hub_with_fallback", "use_kernelized_func",
+}  # fmt: skip
+
 
 class Unproven(Exception):
     """Says why a module is left alone."""
@@ -64,7 +72,7 @@ def all_hold(bindings: Collection[Binding]) -> bool:
 def _layers_of(function: Any) -> Iterator[Any]:
     """From the outermost decorator to the function itself."""
     while function is not None:
-        yield function
+        yield (function := behind_hub_wrapper(function))
         function = getattr(function, "__wrapped__", None)
 
 
@@ -74,21 +82,29 @@ def original(owner: Any, name: str, *, defined_as: str | None = None) -> tuple[B
     `functools.wraps` copies a function's names, but neither its globals nor the name in its code.
     """
     function = getattr(owner, name, None)
-    home = next((each for each in getattr(owner, "__mro__", ()) if name in vars(each)), owner)
-    is_method = isinstance(home, type)
-    label = f"{home.__qualname__}.{name}" if is_method else name
     if function is None:
         raise Unproven(f"it has no {name}")
+    label = f"{owner.__qualname__}.{name}" if isinstance(owner, type) else name
     *decorators, inner = layers = list(_layers_of(function))
-    package = (home.__module__ if is_method else home.__name__).partition(".")[0]
-    if not (
-        all(isinstance(each, FunctionType) for each in layers)
-        and all(_package_of(each) == "transformers" for each in decorators)
-        and _package_of(inner) in (package, "transformers")
-        and inner.__code__.co_qualname == (defined_as or label)
-    ):
+    is_python = all(isinstance(each, FunctionType) for each in layers)
+    if not (is_python and _is_defined_for(inner, owner, name, defined_as)):
         raise Unproven(f"{label} has been replaced")
+    for each in decorators:
+        if _package_of(each) not in ("transformers", "kernels"):
+            raise Unproven(f"{label} has been replaced")
+        if (decorator := each.__code__.co_qualname.partition(".")[0]) not in _DECORATORS:
+            raise Unproven(f"{label} is wrapped by {decorator}, which gems does not expect")
     return Binding(owner, name, function), inner
+
+
+def _is_defined_for(function: FunctionType, owner: Any, name: str, defined_as: str | None) -> bool:
+    """Under that name, and in the package of its Python module, or of its class or a base."""
+    if isinstance(owner, type):
+        homes = {f"{each.__qualname__}.{name}": each.__module__ for each in owner.__mro__}
+    else:
+        homes = {name: owner.__name__}
+    home = ({defined_as: "transformers"} if defined_as else homes).get(function.__code__.co_qualname)
+    return home is not None and _package_of(function) in (home.partition(".")[0], "transformers")
 
 
 def _package_of(function: FunctionType) -> str:
@@ -99,6 +115,11 @@ def module_of(function: FunctionType) -> ModuleType:
     return sys.modules[function.__globals__["__name__"]]
 
 
+class Word(NamedTuple):
+    name: str
+    is_global: bool  # Or else an attribute.
+
+
 def read(owner: Any, name: str, vocabulary: str, *, unread: Collection[str] = ()) -> list[Binding]:
     """Takes the first two steps for a function, and for the helpers that it calls, but not the `unread`."""
     bindings: list[Binding] = []
@@ -106,26 +127,31 @@ def read(owner: Any, name: str, vocabulary: str, *, unread: Collection[str] = ()
     while pending:
         binding, function = original(*pending.pop())
         bindings.append(binding)
-        for word in sorted(set(names_in(function.__code__)) - seen):
-            seen.add(word)
+        for word in names_in(function.__code__):
+            if word.name in seen:
+                continue
             if helper := _owner_of_helper(word, owner, function):
-                pending.append((helper, word))
-            elif word not in vocabulary.split():
-                raise Unproven(f"{function.__code__.co_qualname} uses {word}, which gems does not expect")
+                seen.add(word.name)
+                pending.append((helper, word.name))
+            elif word.name not in vocabulary.split():
+                user = function.__code__.co_qualname
+                raise Unproven(f"{user} uses {word.name}, which gems does not expect")
     return bindings
 
 
-def _owner_of_helper(word: str, owner: Any, caller: FunctionType) -> Any:
+def _owner_of_helper(word: Word, owner: Any, caller: FunctionType) -> Any:
     """The class or Python module that has a function of this name for the caller, if any."""
-    if isinstance(owner, type) and callable(getattr(owner, word, None)) and not hasattr(nn.Module, word):
-        return owner
-    value = caller.__globals__.get(word)
-    return module_of(caller) if callable(value) and not isinstance(value, type) else None
+    if word.is_global:
+        value = caller.__globals__.get(word.name)
+        return module_of(caller) if callable(value) and not isinstance(value, type) else None
+    is_method = isinstance(owner, type) and callable(getattr(owner, word.name, None))
+    return owner if is_method and not hasattr(nn.Module, word.name) else None
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    """The globals and attributes that it uses."""
-    yield from (each.argval for each in dis.get_instructions(code) if each.opcode in dis.hasname)
+def names_in(code: CodeType) -> Iterator[Word]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opcode in dis.hasname:
+            yield Word(instruction.argval, instruction.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from names_in(constant)
@@ -133,7 +159,7 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 def dummy(cls: type, **attributes: Any) -> Any:
     """An instance without weights, so the model may lie on any device, or in shards."""
-    module = object.__new__(cls)
+    module: Any = object.__new__(cls)
     nn.Module.__init__(module)
     vars(module).update(attributes)
     return module

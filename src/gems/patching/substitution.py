@@ -9,10 +9,32 @@ from functools import cache, partial
 from types import CellType, FunctionType
 from typing import Any
 
-from .proofs import Unproven
+import torch
+
+from ..interop.torch_internals import has_hub_kernels
+from .forwards import stock
+from .proofs import Binding, Fusion, Unproven, names_in
 
 # A global's name, and a function that takes the global's own value before the call's arguments.
 Substitutes = tuple[tuple[str, Callable[..., Any]], ...]
+
+
+def require_call(forward: FunctionType, name: str) -> None:
+    if name not in {each.name for each in names_in(forward.__code__) if each.is_global}:
+        raise Unproven(f"it does not call {name}")
+
+
+def fusion_by_substitution(op: str, substitutes: Substitutes, bindings: list[Binding]) -> Fusion:
+    """The first binding is that of the class's `forward`."""
+    _with_substitutes(bindings[0].function, substitutes)
+    return Fusion(op, partial(_forward, substitutes), tuple(bindings))
+
+
+def _forward(substitutes: Substitutes, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Dynamo cannot trace such globals. A compiler fuses the module's own ops instead.
+    if torch.compiler.is_compiling() or has_hub_kernels(self):
+        return stock(self, *args, **kwargs)
+    return _with_substitutes(type(self).forward, substitutes)(self, *args, **kwargs)
 
 
 class _Globals(dict[str, Any]):
@@ -29,13 +51,13 @@ class _Globals(dict[str, Any]):
 
 
 @cache
-def with_substitutes(function: Any, substitutes: Substitutes) -> Callable[..., Any]:
+def _with_substitutes(function: Any, substitutes: Substitutes) -> Callable[..., Any]:
     """A copy of `function`, and of the decorators round it."""
     names, cells = function.__globals__, function.__closure__
     if inner := getattr(function, "__wrapped__", None):
         if not any(cell.cell_contents is inner for cell in cells or ()):
             raise Unproven("its forward has a decorator that gems cannot see through")
-        changed = with_substitutes(inner, substitutes)
+        changed = _with_substitutes(inner, substitutes)
         cells = tuple(CellType(changed) if cell.cell_contents is inner else cell for cell in cells)
     else:
         names = _Globals(names, substitutes)
