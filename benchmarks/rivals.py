@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from .case import Case, Model
 from .jobs import Job, Settings
 from .measure_model import Contender, build, complaint_about, time_steps
 from .results import ratio_and_spread
-from .workloads import Inference, Workload
+from .workloads import Inference
 
 PACKAGES = {
     "flaggems": ("flag_gems",),
@@ -88,12 +89,13 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
     return ratio_and_spread(on_clock(rounds["stock"], case.clock), on_clock(rounds[rival], case.clock))[0]
 
 
-def _with_liger(workload: Workload) -> Contender:
+def _with_liger(workload: Any) -> Contender:
     """Liger also assigns to transformers' own module, which stock's side must not see."""
     liger = importlib.import_module("liger_kernel.transformers")
-    names = vars(importlib.import_module("transformers.models.llama.modeling_llama"))
+    names = vars(inspect.getmodule(workload.model))
+    apply = getattr(liger, f"apply_liger_kernel_to_{workload.model.config.model_type}")
     stock = dict(names)
-    steps = workload.steps(lambda model: liger.apply_liger_kernel_to_llama(model=model))
+    steps = workload.steps(lambda model: apply(model=model))
     theirs = dict(names)
     names.update(stock)
     return Contender(steps, partial(mock.patch.dict, names, theirs))

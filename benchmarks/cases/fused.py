@@ -16,6 +16,7 @@ INNER = Shapes("2048x1536 | 1x1536", "8192x8192 | 1x8192")
 HEADS = Shapes("4x9x512x64 | 1x9x1x64", "4x32x2048x64 | 1x32x1x64")
 HEAD = Shapes("256x576x49152", "8192x2048x128256")
 EXPERTS = Shapes("8x1024x512x512 | 64x256x512x256", "8x8192x4096x4096 | 64x512x2048x1024")
+MIXTURES = Shapes("32x256x1024x512 | 32x1x2048x768", "128x8192x2048x768 | 128x1x2048x768")
 ROUTES = Shapes("2048x64 | 1x64", "8192x64 | 1x64")
 NEXT_TOKEN = Shapes("1x49152 | 16x49152", "1x128256 | 64x128256")
 LATENT = Shapes("2x16x4096 | 1x128x4096", "32x128x4096 | 64x16x4096")
@@ -107,6 +108,21 @@ def latent_cache(make, sequences, count, length):
     return [*q.split([512, 64], -1), *cache.split([512, 64], -1), tables, lengths, 192**-0.5]
 
 
+def mixture_of_experts(x, chosen, weights, gate_up, down):
+    out = torch.zeros_like(x)
+    for expert in chosen.unique().tolist():
+        tokens, slots = torch.where(chosen == expert)
+        gate, up = F.linear(x[tokens], gate_up[expert]).chunk(2, -1)
+        out.index_add_(0, tokens, F.linear(F.silu(gate) * up, down[expert]) * weights[tokens, slots, None])
+    return out
+
+
+def mixture(make, count, tokens, features, inner):
+    weights, chosen = make(tokens, count).softmax(-1).topk(min(count, 8))
+    matrices = make(count, 2 * inner, features) * 0.02, make(count, features, inner) * 0.02
+    return [make(tokens, features), chosen, weights, *matrices]
+
+
 def weighted(inputs):
     return lambda make, rows, size: [*inputs(make, rows, size), make(size)]
 
@@ -161,6 +177,7 @@ CASES = [
         and_backward(fused.linear_cross_entropy),
         flops=lambda rows, features, classes: 6 * rows * features * classes,
     ),
+    case("mixture_of_experts", mixture_of_experts, mixture, MIXTURES),
     case("repetition_penalty", repetition_penalty, history, NEXT_TOKEN),
     case(
         "sample_tokens",

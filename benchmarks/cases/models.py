@@ -23,6 +23,23 @@ LLAMA_1B = {
     "num_attention_heads": 32, "num_key_value_heads": 8,
 }  # fmt: skip
 
+# Qwen3-0.6B, Gemma 3's 270M, and four layers of Qwen3-30B-A3B with a quarter of its experts.
+QWEN3 = {
+    "model_type": "qwen3", "vocab_size": 151936, "hidden_size": 1024, "intermediate_size": 3072,
+    "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128,
+}  # fmt: skip
+GEMMA3 = {
+    "model_type": "gemma3_text", "vocab_size": 262144, "hidden_size": 640, "intermediate_size": 2048,
+    "num_hidden_layers": 18, "num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 256,
+    "sliding_window": 512,
+}  # fmt: skip
+MIXTURE = {
+    "model_type": "qwen3_moe", "vocab_size": 32000, "hidden_size": 2048, "moe_intermediate_size": 768,
+    "num_hidden_layers": 4, "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128,
+    "num_experts": 32, "num_experts_per_tok": 8,
+}  # fmt: skip
+FAMILIES = {"qwen3": QWEN3, "gemma3": GEMMA3, "mixture": MIXTURE}
+
 
 class Demo:
     """The demo builds its own model, in one shape and dtype."""
@@ -71,12 +88,12 @@ def llama_training(sizes, device, dtype, batch, length):
 
 
 def llama(sizes, device, dtype):
-    from transformers import AutoModelForCausalLM, LlamaConfig
+    """Or a relative, if `sizes` has a `model_type`."""
+    from transformers import AutoConfig, AutoModelForCausalLM
 
+    config = AutoConfig.for_model(**{"model_type": "llama"} | sizes, tie_word_embeddings=True)
     with device:
-        return AutoModelForCausalLM.from_config(
-            LlamaConfig(**sizes, tie_word_embeddings=True), dtype=dtype
-        ).eval()
+        return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
 def prefill(sizes, device, dtype, batch, length):
@@ -176,5 +193,27 @@ CASES = [
         BFLOAT16,
         within(1e-2),
         memory_at_most=PerDevice(None, 0.6),
+    ),
+    *(
+        Patched(
+            f"{name}_decode_patched",
+            partial(decoding, sizes),
+            on_cpu("1x32"),
+            at_least(1.8),
+            BFLOAT16,
+            within(5e-2),
+        )
+        for name, sizes in FAMILIES.items()
+    ),
+    *(
+        Patched(
+            f"{name}_train_patched",
+            partial(llama_training, sizes),
+            on_gpu("4x2048"),
+            at_least(None, 1.25),
+            BFLOAT16,
+            within(1e-2),
+        )
+        for name, sizes in FAMILIES.items()
     ),
 ]

@@ -132,9 +132,10 @@ def small_model(kind):
 @pytest.mark.full
 @pytest.mark.parametrize("kind", MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 def test_every_causal_model_is_followed_or_warned_about(kind, batch):
+    batch |= {"use_cache": False}  # Two layers of a hybrid may have no attention, which its cache needs.
     try:
         stock = small_model(kind)
-        assert loss_and_gradients(stock, **batch)[0].isfinite()
+        assert loss_and_gradients(copy.deepcopy(stock), **batch)[0].isfinite()
     except Exception as error:
         pytest.skip(f"stock does not train from a small config: {error}"[:200])
     with warnings.catch_warnings(record=True) as caught:
