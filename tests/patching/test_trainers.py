@@ -130,3 +130,10 @@ def test_two_processes():
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
     assert done.stdout.count("all checks passed") == 2
+
+
+@pytest.mark.full
+def test_the_example():
+    """It downloads SmolLM2."""
+    command = [sys.executable, Path(__file__).parents[2] / "examples" / "finetune.py", "--steps", "5"]
+    assert " 5 gems.linear_cross_entropy" in subprocess.check_output(command, text=True)
