@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..backends.backend import Backend
-from ..meta.declining import decline
 from .constants import frozen_nodes
 from .nodes import Value, example_of, insert_call, is_call, is_tensor, remove_dead_code, replace, shape_of
-from .planners import columns, padded_convolution, planned_by
+from .panels import pack_into_panels
+from .planners import columns, only_folded, padded_convolution, planned_by
 
 aten = torch.ops.aten
 
@@ -26,11 +26,10 @@ def freeze(graph: Graph, static: frozenset[int], backend: Backend) -> None:
     for rewrite in (_fold_batch_norms, _join_products):
         rewrite(graph, frozen_nodes(graph, static))
         remove_dead_code(graph)
+    if backend.is_cpu:
+        pack_into_panels(graph, frozen_nodes(graph, static), backend)
+        remove_dead_code(graph)
     _put_channels_last(graph, frozen_nodes(graph, static), backend)
-
-
-def _only_folded(*arguments: Any) -> None:
-    decline("not folded")
 
 
 def _is_frozen(frozen: set[Node], *values: Any) -> bool:
@@ -45,12 +44,12 @@ def _scale(weight: Tensor | None, variance: Tensor, eps: float) -> Tensor:
     return (variance.double() + eps).rsqrt() * (1 if weight is None else weight)
 
 
-@planned_by(_only_folded)
+@planned_by(only_folded)
 def scaled_filters(filters: Tensor, weight: Tensor | None, variance: Tensor, eps: float) -> Tensor:
     return (filters * _scale(weight, variance, eps).view(-1, *[1] * (filters.ndim - 1))).to(filters.dtype)
 
 
-@planned_by(_only_folded)
+@planned_by(only_folded)
 def shifted_bias(
     own: Tensor | None, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor,
     eps: float, dtype: torch.dtype,
@@ -81,7 +80,7 @@ def _fold_batch_norms(graph: Graph, frozen: set[Node]) -> None:
             replace(user, folded)
 
 
-@planned_by(_only_folded)
+@planned_by(only_folded)
 def side_by_side(*matrices: Tensor) -> Tensor:
     """Each is (inputs, outputs), and stays contiguous along its inputs."""
     return torch.cat([each.T for each in matrices]).T
@@ -115,6 +114,7 @@ def _join_products(graph: Graph, frozen: set[Node]) -> None:
         weight = insert_call(first, side_by_side, *weights)
         bias = [insert_call(first, aten.cat.default, list(biases))] if biases else []
         joined, start = insert_call(first, first.target, *bias, inputs[0], weight), 0
+        joined.meta["val"] = torch.cat([example_of(each) for each in products], 1)
         for each in products:
             replace(each, insert_call(first, columns, joined, start, shape_of(each)[1]))
             start += shape_of(each)[1]
@@ -127,7 +127,7 @@ def _move_constants_before(place: Node, nodes: list[Any]) -> None:
             place.prepend(node)
 
 
-@planned_by(_only_folded)
+@planned_by(only_folded)
 def packed_filters(filters: Tensor, is_on_cpu: bool) -> Tensor:
     """As the kernels read them: on a CPU with the outputs innermost, and elsewhere with the inputs."""
     taps = range(2, filters.ndim)

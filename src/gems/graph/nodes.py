@@ -41,6 +41,11 @@ def shape_of(node: Node) -> tuple[Any, ...]:
     return tuple(example_of(node).shape)
 
 
+def hint_of(size: Any) -> int:
+    """What it was when the graph was traced. Unlike `int`, this leaves no guard."""
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
 def are_equal(first: Any, second: Any) -> bool:
     """Two sizes or tuples of them, in all calls that the graph serves."""
     return statically_known_true(sym_eq(first, second))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..dispatch.registry import call
 from ..meta.array import Array, coordinate
-from ..meta.declining import require
+from ..meta.declining import decline, require
 from ..meta.layouts import format_strides
 from ..ops.attention.forward import forward
 from ..ops.attention.problem import Attention, empty_by_position
@@ -32,6 +32,11 @@ def planned_by(planner: Callable[..., Any]) -> Callable[[F_], F_]:
         return function
 
     return attach
+
+
+def only_folded(*arguments: Any) -> None:
+    """The planner of what is computed once, from frozen weights."""
+    decline("not folded")
 
 
 def _in_format(x: Array, *, memory_format: torch.memory_format | None = None) -> Array:
