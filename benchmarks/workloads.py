@@ -143,6 +143,7 @@ class Generation:
             return model.generate(prompt, attention_mask=mask, max_new_tokens=count, **options)
 
         def checked() -> Tensor:
+            generate(self.script, 1)  # At a second length Dynamo traces once more, which is not to be timed.
             output = generate(
                 self.script[:, :-CHECKED_TOKENS],
                 CHECKED_TOKENS,

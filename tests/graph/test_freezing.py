@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from gems.graph import constants
+from gems.graph import constants, panels
 from tests.support import DEVICE, make
 
 from .support import check, compiled, kernels, launches
@@ -102,3 +102,31 @@ def test_freezing_a_graph_with_gradients_warns_and_trains():
     with pytest.warns(UserWarning, match="does not freeze a graph that records gradients"):
         compiled(model, freeze=True)(torch.ones(3, 8, device=DEVICE)).sum().backward()
     torch.testing.assert_close(model.weight.grad, torch.full((8, 8), 3.0, device=DEVICE))
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="only a CPU packs panels")
+@pytest.mark.parametrize(("rows", "width"), [(2, None), (9, 64), (100, 128)])
+@torch.no_grad()
+def test_products_read_their_weights_from_panels(rows, width, monkeypatch):
+    widths, multiply = [], panels.matmul
+    monkeypatch.setattr(
+        panels, "matmul", lambda out, *rest: widths.append(out.shape[2]) or multiply(out, *rest)
+    )
+    linear = nn.Sequential(
+        nn.Linear(130, 256), nn.GELU(), nn.Linear(256, 128, bias=False), nn.Linear(128, 70)
+    )
+    pointwise = nn.Sequential(nn.Conv2d(130, 256, 1), nn.ReLU(), nn.Conv2d(256, 128, 1, stride=2))
+    calls = check(linear, make(rows, 130), freeze=True, tolerance=1e-4)
+    assert calls.handled == {"addmm.default": 2, "mm.default": 1, "gelu.default": 1}
+    check(pointwise, make(1, 130, rows, 1), freeze=True, tolerance=1e-4)
+    assert widths == [width] * 3 if width else not widths
+
+
+@torch.no_grad()
+def test_panels_serve_other_sizes_and_changed_weights():
+    model = nn.Linear(130, 256).to(DEVICE)
+    frozen = compiled(model, dynamic=True, freeze=True)
+    for rows in (9, 2, 300, 17):
+        x = make(130, rows).T
+        model.weight.mul_(-1)
+        torch.testing.assert_close(frozen(x), model(x), rtol=1e-4, atol=1e-4)

@@ -54,7 +54,7 @@ def _standing_for(op: Any) -> Callable[..., Tensor]:
 _PRODUCTS = {op: _standing_for(op) for op in (aten.mm.default, aten.addmm.default, aten.convolution.default)}
 
 
-def _operands(node: Node) -> tuple[Any, Any, Any] | None:
+def _operands(node: Any) -> tuple[Any, ...] | None:
     """The input, the weight and the bias, if the node is a plain product."""
     if is_call(node, aten.convolution.default):
         x, filters, bias, stride, padding, _, is_transposed, _, groups = node.args
