@@ -56,6 +56,8 @@ def _is_known_use(name: str, parent: ast.AST, grandparent: ast.AST) -> bool:
             return True
         case ast.keyword(arg="logits"), ast.Call(func=callee):
             return ast.unparse(callee) == "self.loss_function" or "Output" in ast.unparse(callee)
+        case ast.Tuple(elts=[_]), ast.BinOp(op=ast.Add()):  # The output, if `return_dict` is false.
+            return True
         case _, ast.Assign(targets=[ast.Name(id=target)]) if target == name:
             is_product = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult | ast.Div)
             is_scaled = is_product and ast.unparse(parent).startswith((f"{name} * self.", f"{name} / self."))
