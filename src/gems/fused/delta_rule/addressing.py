@@ -46,7 +46,7 @@ def load_gate(gate, origin, tokens, valid, CFG: tl.constexpr):
 def load_state(states, origin, index, column, key_size, CFG: tl.constexpr):
     """A tile of a head's state number `index`, or zeros without `states`."""
     if states is None:
-        return tl.zeros((CFG.BLOCK_K, CFG.BLOCK_V), CFG.ACC_DTYPE)
+        return tl.full((CFG.BLOCK_K, CFG.BLOCK_V), 0, CFG.ACC_DTYPE)
     else:
         states = from_column(states, column)
         rows, columns = tl.arange(0, CFG.BLOCK_K)[:, None], tl.arange(0, CFG.BLOCK_V)[None, :]

@@ -129,11 +129,11 @@ def chunk_gradients(
     rate = load_gate(beta, origin, tokens, valid, CFG)
 
     # The sums over the values' columns. A key both reads the state and writes it.
-    dquery = tl.zeros((CFG.CHUNK, CFG.BLOCK_K), CFG.ACC_DTYPE)
+    dquery = tl.full((CFG.CHUNK, CFG.BLOCK_K), 0, CFG.ACC_DTYPE)
     dread, dwrite = tl.zeros_like(dquery), tl.zeros_like(dquery)
-    dscores = tl.zeros((CFG.CHUNK, CFG.CHUNK), CFG.ACC_DTYPE)
+    dscores = tl.full((CFG.CHUNK, CFG.CHUNK), 0, CFG.ACC_DTYPE)
     doverlaps = tl.zeros_like(dscores)
-    drate, ddecay = tl.zeros((CFG.CHUNK,), CFG.ACC_DTYPE), tl.zeros((CFG.BLOCK_V,), CFG.ACC_DTYPE)
+    drate, ddecay = tl.full((CFG.CHUNK,), 0, CFG.ACC_DTYPE), tl.full((CFG.BLOCK_V,), 0, CFG.ACC_DTYPE)
     for first in range(0, Operand(*v).columns, CFG.BLOCK_V):
         state = load_state(states, origin, chunk, first, k.columns, CFG)
         dstate = load_state(dstates, origin, chunk, first, k.columns, CFG)

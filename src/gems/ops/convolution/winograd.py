@@ -158,8 +158,8 @@ def _assert_finite(blocks, mask):
 @triton.jit
 def _winograd(
     out, x, weight_ptr, tap_strides, input_stride, output_stride, bias_ptr, epilogue, square_counts, m,
-    tile_m, tile_n, WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
+    tile_m, tile_n, HAS_EPILOGUE: tl.constexpr, WEIGHTS_ALONG_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """The products have a row for each square, and a column for each channel of `out`."""
     out, x = _Images(*out), _Images(*x)
@@ -194,7 +194,7 @@ def _winograd(
             result += tl.load(bias_ptr + columns, in_columns)[None, :]
         offsets, exists = _pixels(out, squares, k // 2, k % 2)
         mask = in_rows[:, None] & in_columns & exists[:, None]
-        if len(epilogue) == 0:
+        if not HAS_EPILOGUE:  # Triton 3.6 cannot take the length of an epilogue.
             tl.store(out.ptr + offsets[:, None] + columns[None, :], result, mask)
         else:
             store_epilogue(epilogue, result, ((offsets // out.channels)[:, None], columns[None, :]), mask)
@@ -265,8 +265,8 @@ def convolve_by_winograd(
         launch(
             _winograd, cdiv(m, tile_m) * cdiv(n, tile_n), _images(target), _images(x, axes), weight,
             Strides(tap_strides), input_stride, output_stride, bias, epilogue_argument(epilogue),
-            square_counts, m, tile_m, tile_n, output_stride != 1, config.BLOCK_M, config.BLOCK_N,
-            config.BLOCK_K, **config.launch_options,
+            square_counts, m, tile_m, tile_n, epilogue is not None, output_stride != 1, config.BLOCK_M,
+            config.BLOCK_N, config.BLOCK_K, **config.launch_options,
         )  # fmt: skip
 
     may_decline_late()
