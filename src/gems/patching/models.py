@@ -26,10 +26,15 @@ _RECIPES: dict[str, Callable[..., Fusion]] = {
 
 
 class Patch(Mapping[str, str]):
-    """Maps each changed module's name to the fused op that it now uses. `skipped` says why others do not."""
+    """Maps each changed module's name to the fused op that it now uses."""
 
     def __init__(self, forwards: dict[str, PatchedForward], skipped: dict[str, str]) -> None:
-        self._forwards, self.skipped = forwards, skipped
+        self._forwards, self._skipped = forwards, skipped
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The modules that were tried and left alone, with the reasons."""
+        return self._skipped
 
     def undo(self) -> None:
         """Gives the modules their own `forward` back. A later wrapper stays, and then calls that."""
