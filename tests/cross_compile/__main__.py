@@ -23,7 +23,11 @@ from gems.plan.python_runner import PythonRunner
 from ..emulation import GPUS, compile_for, install
 
 # No GPU's table selects these.
-CPU_KERNELS = {"by_comparing_all", "by_radix", "panel_row_product", "packed_row_product", "prepare_terms"}
+CPU_KERNELS = {
+    "by_comparing_all", "by_radix", "panel_row_product", "packed_row_product", "prepare_terms", "_pad_rows",
+    "_planar_stencil", "_planar_stencil_gradient", "_stencil", "_stencil_gradient", "_winograd",
+    "_winograd_gradient",
+}  # fmt: skip
 
 
 class Compiler(NativeLauncher):

@@ -52,9 +52,7 @@ def _layer_norm(x, weight, bias):
     return F.layer_norm(x, weight.shape, weight, bias)
 
 
-def _quantized(format, rows):
-    layer = torch.nn.Linear(256, 256, dtype=torch.bfloat16)
-    gems.quantize(layer, format)
+def _quantized(layer, rows):
     return layer(_blank(rows, 256)), layer.weight
 
 
@@ -74,6 +72,13 @@ LARGE = {
     "latent attention": lambda: _latent_attention(heads=128),
     "gated delta rule": lambda: _with_gradients(
         _delta_rule, *(_blank(1, 256, 2, 128) for _ in "qkv"), _blank(1, 256, 2), _blank(1, 256, 2)
+    ),
+    "experts, decoding": lambda: fused.mixture_of_experts(
+        _blank(1, 2048),
+        _blank(1, 2, dtype=torch.int64),
+        _blank(1, 2),
+        _blank(4, 1536, 2048),
+        _blank(4, 2048, 768),
     ),
     "softmax": lambda: _blank(256, 32000).softmax(-1),
     "layer norm": lambda: _with_gradients(_layer_norm, _blank(4096, 8192), _blank(8192), _blank(8192)),
@@ -111,7 +116,9 @@ def of_fused_ops():
 
 def of_quantized_layers():
     for format, rows in itertools.product(("int8", "int4"), (1, 64)):
-        yield f"{format}, {rows} rows", partial(_quantized, format, rows)
+        layer = torch.nn.Linear(256, 256, dtype=torch.bfloat16)  # Here, where ops still compute.
+        gems.quantize(layer, format)
+        yield f"{format}, {rows} rows", partial(_quantized, layer, rows)
 
 
 def _with_backward_pass(function, *arguments):

@@ -6,9 +6,10 @@ import triton.language as tl
 from ...dispatch.pointwise import TO_FLOAT, pointwise
 from ...interop.triton_builtins.forwarding import forwarded
 from ...language import libdevice
+from ...language.formulas import special
 from .formulas import ROOT_HALF, WIDE
 
-_normal_quantile = forwarded("normcdfinv")
+_normal_quantile = forwarded("normcdfinv", formulas=[special])  # HIP's libdevice lacks it.
 
 
 @pointwise("erf", TO_FLOAT)
