@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import gems
 from gems.graph import constants, panels
 from tests.support import DEVICE, make
 
@@ -129,4 +130,6 @@ def test_panels_serve_other_sizes_and_changed_weights():
     for rows in (9, 2, 300, 17):
         x = make(130, rows).T
         model.weight.mul_(-1)
-        torch.testing.assert_close(frozen(x), model(x), rtol=1e-4, atol=1e-4)
+        with gems.record() as calls:
+            torch.testing.assert_close(frozen(x), model(x), rtol=1e-4, atol=1e-4)
+        assert calls.handled == {"addmm.default": 1}

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..language.combiners import plus
+from ..language.combiners import plus, times
 from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.dtypes import opmath
@@ -49,11 +49,6 @@ def _gradient(logit, peak, log_total, teacher_logit, teacher_peak, teacher_log_t
     return slope
 
 
-@triton.jit
-def _times(x, factor):
-    return x * factor
-
-
 def _with_statistics(logits: Array, scale: float) -> list[Array]:
     statistics = empty([2, logits.shape[0]], opmath(logits.dtype))
     likelihood.summarize(logits, statistics, scale)
@@ -92,7 +87,7 @@ def _linear_distillation_loss(
     if reduction == "none":
         return losses, *student.gradients()
     loss = head.sum_rows(empty((), dtype), losses.view(rows))
-    elementwise(_times, loss, loss, share)
+    elementwise(times, loss, loss, share)
     return loss, *student.gradients()
 
 

@@ -37,7 +37,7 @@ class PatchedForward:
             raise ReferenceError("a patched forward does not keep its module alive; keep the module too")
         if self.switch.is_on and all_hold(self.fusion.relies_on):
             return self.fusion.forward(module, *args, **kwargs)
-        return type(module).forward(module, *args, **kwargs)
+        return stock(module, *args, **kwargs)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -14,32 +14,28 @@ _WALKERS = ("copy", "dataclasses", "torch", "transformers.utils")
 
 
 class DeferredLogits:
-    """Stands for `head(hidden) * scale`, and after a tanh for `height * tanh` of that.
+    """Stands for `inner * head(hidden)`, or with a soft cap for `softcap * tanh(inner * head(hidden))`.
 
     It follows a model's scaling and soft cap. Anything else makes it a tensor after all.
     """
 
-    def __init__(self, hidden: Tensor, head: nn.Linear, inner: float = 1.0, height: float | None = None):
-        self.hidden, self.head, self._inner, self._height = hidden, head, inner, height
+    def __init__(self, hidden: Tensor, head: nn.Linear, inner: float = 1.0, softcap: float | None = None):
+        self.hidden, self.head, self._inner, self.softcap = hidden, head, inner, softcap
 
     @property
     def scale(self) -> float:
-        return self._inner if self._height is None else self._inner * self._height
-
-    @property
-    def softcap(self) -> float | None:
-        return self._height
+        return self._inner if self.softcap is None else self._inner * self.softcap
 
     def computed(self) -> Tensor:
         logits = self.head(self.hidden) * self._inner
-        return logits if self._height is None else logits.tanh() * self._height
+        return logits if self.softcap is None else logits.tanh() * self.softcap
 
     def __mul__(self, factor: Any) -> Any:
         if not isinstance(factor, int | float) or factor <= 0:
             return self.computed() * factor
-        if self._height is None:
+        if self.softcap is None:
             return DeferredLogits(self.hidden, self.head, self._inner * factor)
-        return DeferredLogits(self.hidden, self.head, self._inner, self._height * factor)
+        return DeferredLogits(self.hidden, self.head, self._inner, self.softcap * factor)
 
     def __truediv__(self, divisor: Any) -> Any:
         return (
@@ -51,9 +47,9 @@ class DeferredLogits:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         (self,) = args  # The model's source shows no call but `torch.tanh(logits)`.
-        if function is not torch.tanh or self._height is not None:
+        if function is not torch.tanh or self.softcap is not None:
             return function(self.computed())
-        return DeferredLogits(self.hidden, self.head, self._inner, height=1.0)
+        return DeferredLogits(self.hidden, self.head, self._inner, softcap=1.0)
 
 
 def without_logits(output: Any) -> Any:
