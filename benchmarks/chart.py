@@ -14,7 +14,7 @@ SUFFIXES = (".png", ".svg", ".pdf")
 def check_can_draw(path: str) -> None:
     """Called before the run, so that minutes of measuring do not end in this error."""
     if not importlib.util.find_spec("matplotlib"):
-        raise UserError("a chart needs matplotlib: install gems with the `charts` extra")
+        raise UserError("a chart needs matplotlib: pip install matplotlib")
     if Path(path).suffix.lower() not in SUFFIXES:
         raise FileError(path, f"a chart's name must end in {', '.join(SUFFIXES)}")
 

@@ -1,7 +1,7 @@
 """Triton operators for PyTorch, with a compiled Triton back end for CPUs.
 
-docs/api.md lists what is public: this module's `__all__`, and `gems.debug`, `gems.fused` and `gems.plugin`
-with theirs. Every other module is private.
+docs/api.md lists what is public: this module's `__all__`, `gems.debug`, `gems.fused` and `gems.plugin` with
+theirs, and the functions of `gems.ops`. Every other module is private.
 """
 
 import pkgutil as _pkgutil
@@ -14,7 +14,7 @@ from .interop.triton_backend.install import install as _install_cpu_back_end
 from .warning import KernelWarning
 
 if TYPE_CHECKING:
-    from . import debug, fused, plugin  # noqa: F401
+    from . import debug, fused, ops, plugin  # noqa: F401
     from .backends.selection import device, get_torch_device_ctx, vendor
     from .debug.verify import verify
     from .dispatch.recording import record
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .tools.coverage import measure as coverage
     from .tools.tune.user_kernels import tunable
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "KernelWarning",
     "Vendor",
@@ -53,7 +53,7 @@ __all__ = [
 _HOMES = {
     **{name: f"backends.selection:{name}" for name in ("device", "get_torch_device_ctx", "vendor")},
     **{name: f"dispatch.switch:{name}" for name in ("disable", "enable", "registered_ops", "use_gems")},
-    **{name: f"{name}:" for name in ("debug", "fused", "plugin")},
+    **{name: f"{name}:" for name in ("debug", "fused", "ops", "plugin")},
     **{name: f"quant.files:{name}" for name in ("load_quantized", "save_quantized")},
     **{name: f"patching:{name}" for name in ("patch", "register_family")},
     "coverage": "tools.coverage:measure",

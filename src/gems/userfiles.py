@@ -126,7 +126,7 @@ def check_version(document: Mapping[str, Any], path: StrPath, newest: int) -> No
         raise FileError(path, f'"version" must be a whole number from 1 up; this gems writes {newest}')
     if version > newest:
         raise FileError(
-            path, f"the file has version {version}, and this gems reads up to {newest}; upgrade gems"
+            path, f"the file has version {version}, and this gems reads up to {newest}; it needs a newer gems"
         )
 
 

@@ -1,6 +1,7 @@
 """The names that `only`, `unused` and `force` take."""
 
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,10 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gems
 from gems.backends.selection import selected_backend
+from gems.dispatch import registry
 from gems.dispatch.catalogue import operators_of
+from gems.dispatch.flaggems import OPS_OF_FLAGGEMS_NAME
 from gems.dispatch.functions import OPS_OF_FUNCTION
 from gems.dispatch.names import meanings_on, overloads_named
 from gems.interop.torch_internals import DispatchKey, has_kernel, run_kernel
+from gems.userfiles import read_lines
 from tests.support import make
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:tests")
@@ -185,6 +189,47 @@ def test_families():
     assert "where.self" in meanings["pointwise"] and "multinomial.default" in meanings["ops.random"]
     assert "convolution_backward.default" in meanings["ops.convolution"] - meanings["convolution"]
     assert not registered(unused="blas", force=True) & registered("linear", force=True)
+
+
+@pytest.mark.quick
+def test_every_name_of_flaggems_is_taken():
+    lines = read_lines(Path(__file__).with_name("flaggems_names.txt"))
+    names = {name for _, line in lines for name in line.split()}
+    assert OPS_OF_FLAGGEMS_NAME.keys() <= names <= meanings_on(selected_backend()).keys()
+    declared = {*registry.operators, *(name.partition(".")[0] for name in registry.operators)}
+    assert {op for ops in OPS_OF_FLAGGEMS_NAME.values() for op in ops} - declared == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("sum_dim", lambda a: a.sum(0)),
+        ("mm_out", lambda a: torch.mm(a, a, out=torch.empty_like(a))),
+        ("true_divide", lambda a: a / a),
+        ("greater_scalar", lambda a: a.greater(0)),
+        ("clip_", lambda a: a.clip_(0, 1)),
+        ("square_out", lambda a: torch.square(a, out=torch.empty_like(a))),
+        ("fill_scalar_", lambda a: a.fill_(1)),
+        ("diag", lambda a: a.diag()),
+    ],
+)
+def test_a_name_of_flaggems_switches_its_function(name, function):
+    a = make(4, 4)
+    with gems.use_gems(only=name, force=True), gems.record() as chosen:
+        function(a)
+    with gems.use_gems(only=[name, "cos"], unused=name, force=True), gems.record() as left_out:
+        function(a)
+    assert chosen.handled.total() == 1 and not left_out.handled
+
+
+def test_a_name_of_flaggems_whose_op_gems_lacks_selects_nothing():
+    assert registered("cos", unused="kron", force=True) == registered("cos", force=True)
+    for only, expected in (("kron", set()), (["kron", "mm_out"], {"mm.out"})):
+        with pytest.warns(UserWarning, match="no kernel for 'kron'") as caught:
+            assert registered(only, force=True) == expected
+        assert len(caught) == 1
+    with pytest.warns(UserWarning, match="forcing 'kron' has no effect: gems has no kernel"):
+        registered("cos", force=["cos", "kron"])
 
 
 def test_force_takes_the_named_ops_and_leaves_the_rest_to_the_rules(either_entry):

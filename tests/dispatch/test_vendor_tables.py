@@ -63,7 +63,7 @@ def test_other_spellings_mean_the_same(vendor, change):
 @pytest.mark.parametrize(
     "file, text, message",
     [
-        ("table", "version = 2", "mine.toml: the file has version 2.*upgrade"),
+        ("table", "version = 2", "mine.toml: the file has version 2.*newer gems"),
         ("table", "[mine]\nBLOCK = 8", r"with the line \[\[mine\]\]"),
         ("table", "[[mine]]\nBLOCK 8", "mine.toml:2: not valid TOML"),
         ("table", "[[mine]]\n[[mine]]\nBLOCK = -8", "mine.toml:2: mine 2: BLOCK must be"),

@@ -101,7 +101,7 @@ def test_a_model_that_does_not_fit_stays_as_it_is(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": "2"}, "upgrade gems"),
+        ({"version": "2"}, "newer gems"),
         ({"version": "one"}, "must be a whole number"),
         ({"format": "pt"}, "not written by gems"),
         ({"layers": "[1"}, "damaged"),

@@ -26,6 +26,7 @@ FORMAT_VERSIONS = {
     "Lint report": "gems.tools.lint.command:REPORT_VERSION",
     "Solved repairs": "gems.tools.repair.cases:VERSION",
     "Tensor dump": "gems.debug.printing:DUMP_VERSION",
+    "Log of calls": "gems.dispatch.recording:LOG_VERSION",
     "Quantised model": "gems.quant.files:VERSION",
     "Benchmark results": "benchmarks.results:VERSION",
 }

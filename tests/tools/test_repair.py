@@ -79,7 +79,7 @@ def test_user_errors(cli, words, message):
 
 def test_a_newer_file_of_cases_is_refused(cli):
     Path(".gems-repairs.json").write_text(json.dumps({"format": cases.FORMAT, "version": 2}))
-    assert "upgrade gems" in cli(*REPAIR, "--prompt-only").err
+    assert "newer gems" in cli(*REPAIR, "--prompt-only").err
 
 
 def judge(check, code):

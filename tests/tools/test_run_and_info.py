@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import gems
-from gems.tools import run
+from gems.tools import info, run
 from gems.userfiles import FileError
 
 SCRIPT = """
@@ -54,6 +54,16 @@ def test_random_numbers_are_torchs_unless_the_fast_ones_are_asked_for(cli, scrip
         assert bool(gems.registered_ops()) == is_fast
     status, _, error = cli("run", "--random", "quick", script)
     assert status == 2 and "quick" in error and "fast" in error
+
+
+def test_the_log_is_written_however_the_script_ends(cli, script):
+    log = script.with_name("calls.log")
+    script.write_text(f"{SCRIPT}\nraise SystemExit(5)")
+    assert cli("run", "--force", "--only", "add", "--log", log, script).status == 5
+    assert log.read_text().splitlines()[1:] == ["add.Tensor\tgems\t1\t"]
+    status, out, error = cli("run", "--force", "--only", "add", "--log", script.parent, script)
+    assert (status, out) == (2, "") and "cannot write" in error
+    assert cli("run", "--compare", "--log", log, script).status == 2
 
 
 def test_two_dashes_give_the_script_every_argument(cli, script):
@@ -114,6 +124,14 @@ def test_info(cli, monkeypatch):
     monkeypatch.setenv("GEMS_VENDOR", "nobody")
     status, _, error = cli("info")
     assert status == 2 and "nvidia" in error
+
+
+@pytest.mark.parametrize(("machine", "is_explained"), [("x86_64", True), ("aarch64", False)])
+def test_info_says_why_an_x86_cpu_is_called_arm(cli, monkeypatch, machine, is_explained):
+    monkeypatch.setattr(info, "describe", lambda: {"vendor": "ARM"})
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    assert ("ARM (gems' name for the CPU vendor" in cli("info").out) == is_explained
+    assert json.loads(cli("info", "--json").out)["vendor"] == "ARM"
 
 
 def test_the_demo_learns_as_stock_does(capsys, monkeypatch):

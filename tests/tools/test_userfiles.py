@@ -60,7 +60,7 @@ def test_missing_and_large_files(file):
 def test_documents_carry_kind_and_version(file):
     userfiles.write_document(file, "table", 2, {"rows": [1]})
     assert userfiles.read_document(file, "table", 3) == {"format": "table", "version": 2, "rows": [1]}
-    with pytest.raises(FileError, match=r"version 2.*upgrade"):
+    with pytest.raises(FileError, match=r"version 2.*newer gems"):
         userfiles.read_document(file, "table", 1)
     with pytest.raises(FileError, match='"format": "other"'):
         userfiles.read_document(file, "other", 2)

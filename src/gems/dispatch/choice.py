@@ -47,7 +47,9 @@ def choose(only: Names, unused: Names, force: Force, devices: Devices, random: R
         forced = overloads_named(backend, forced_names)
         policies = {name: general._replace(is_forced=True) if name in forced else general for name in names}
         _add(choice, backend, policies)
-    if only != []:  # That asks for nothing, and gets it.
+    if lacking := [name for name in only or () if not any(overloads_named(each, name) for each in selected)]:
+        choice.warnings.append(f"{NO_KERNEL} for {', '.join(map(repr, lacking))}, which `only` names")
+    if only is None or len(only) > len(lacking):  # `only=()` asks for nothing, and gets it in silence.
         choice.warnings += _idle_arguments(choice, selected, forced_names, may_hint_at_seeds=random is None)
     return choice
 

@@ -1,4 +1,4 @@
-"""The overloads that a user's names select: names of ops, of torch's functions and of families."""
+"""The overloads that a user's names select: those of ops, families, and torch's or FlagGems' functions."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ import torch.nn.functional
 from ..backends.backend import Backend
 from . import registry
 from .catalogue import operators_of
+from .flaggems import OPS_OF_FLAGGEMS_NAME
 from .functions import OPS_OF_FUNCTION
 from .redirects import redirects
 from .registry import Operator
@@ -49,11 +50,11 @@ def meanings_on(backend: Backend) -> dict[str, set[str]]:
     """The overloads of each name.
 
     An op keeps a name that a function or a family shares with it. "F.gelu" is always the function, with its
-    backward pass, and "ops.random" the family.
+    backward pass, and "ops.random" the family. A name of FlagGems' may have no overload.
     """
     ops = _ops(backend)
     functions, families = _functions(backend, ops), _families(backend)
-    return {
+    own = {
         **families,
         **functions,
         **ops,
@@ -61,6 +62,11 @@ def meanings_on(backend: Backend) -> dict[str, set[str]]:
         **{f"F.{name}": each for name, each in functions.items() if hasattr(torch.nn.functional, name)},
         **{f"ops.{name}": each for name, each in families.items()},
     }
+    flaggems = {
+        name: {overload for op in its_ops for overload in own.get(op, ())}
+        for name, its_ops in OPS_OF_FLAGGEMS_NAME.items()
+    }
+    return flaggems | own
 
 
 def _ops(backend: Backend) -> dict[str, set[str]]:

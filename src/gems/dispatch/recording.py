@@ -1,5 +1,6 @@
 """`gems.record()`."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..userfiles import StrPath, check_writable, write_text
+
+LOG_VERSION = 1
+# Native code holds the counters' addresses, so the array cannot grow. This is some 50 for each overload.
 _MOST_OUTCOMES = 1 << 16
 
 
@@ -17,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 class NativeCounts:
-    """What native entries count in, since they run no Python. They count only while someone records."""
+    """Native entries run no Python, so they increment these counters, while someone records."""
 
     def __init__(self) -> None:
         self.counts = np.zeros(_MOST_OUTCOMES, np.int64)
@@ -76,13 +81,26 @@ class Calls:
         self._catch_up()
         self._seen = None
 
+    def _as_log(self) -> str:
+        rows = [(name, "gems", calls, "") for name, calls in self.handled.items()]
+        rows += [(name, "torch", calls, why) for (name, why), calls in self.fallbacks.items()]
+        lines = [f"{name}\t{who}\t{calls}\t{' '.join(why.split())}" for name, who, calls, why in sorted(rows)]
+        return "\n".join([f"# gems log {LOG_VERSION}: overload, served by, calls, reason", *lines, ""])
 
-recorders: list[Callable[..., Any]] = []  # What the Python entries and graphs tell each outcome to.
+
+# The Python entries and compiled graphs call each of these with every outcome.
+recorders: list[Callable[..., Any]] = []
 
 
 @contextmanager
-def record() -> Iterator[Calls]:
-    """Counts the calls that reach gems, from every thread: autograd runs on threads of its own."""
+def record(log: StrPath | None = None) -> Iterator[Calls]:
+    """Counts the calls that reach gems, from every thread: autograd runs on threads of its own.
+
+    The counts are also written to the file `log` when the block ends, even if it raises.
+    """
+    if log is not None:
+        log = os.path.abspath(log)  # The block may change the directory.
+        check_writable(log)
     calls = Calls()
     recorders.append(calls._count)
     native_counts.is_wanted[0] = 1
@@ -92,3 +110,5 @@ def record() -> Iterator[Calls]:
         recorders.remove(calls._count)
         native_counts.is_wanted[0] = bool(recorders)
         calls._stop()
+        if log is not None:
+            write_text(log, calls._as_log())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 import torch
@@ -128,12 +129,15 @@ def find_overload(name: str) -> Overload | None:
     return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
 
 
+def dispatched_overloads_of(packet_name: str) -> Iterator[Overload]:
+    packet = getattr(torch.ops.aten, packet_name, None)
+    overloads = (getattr(packet, name) for name in (packet.overloads() if packet else ()))
+    return filter(torch_internals.is_dispatched, overloads)
+
+
 def overloads_of(packet_name: str) -> Iterator[Overload]:
     """Those of an op that a kernel may be registered for."""
-    packet = getattr(torch.ops.aten, packet_name, None)
-    for overload in (getattr(packet, name) for name in (packet.overloads() if packet else ())):
-        if torch_internals.is_dispatched(overload) and not torch_internals.is_composite_implicit(overload):
-            yield overload
+    return filterfalse(torch_internals.is_composite_implicit, dispatched_overloads_of(packet_name))
 
 
 def name_for(overload: Overload) -> str:

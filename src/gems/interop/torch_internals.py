@@ -33,6 +33,14 @@ HAS_NAMED_TENSORS = hasattr(torch.Tensor, "has_names")
 # cuBLAS and cuDNN read this once, and it outweighs torch's flags.
 IS_TF32_SWITCHED_OFF = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
 
+_NO_WORK = frozenset(
+    """
+    empty empty_like empty_strided empty_permuted new_empty new_empty_strided _efficientzerotensor resize_
+    resize_as_ set_ _unsafe_view unsafe_split unsafe_split_with_sizes _local_scalar_dense record_stream
+    is_pinned is_set_to _fused_sdp_choice
+    """.split()
+)
+
 
 def allocator(device_type: str) -> Callable[..., torch.Tensor]:
     """Takes shape, strides and dtype, and allocates on the current device."""
@@ -110,6 +118,15 @@ def is_composite_implicit(overload: Overload) -> bool:
     own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
     return has_kernel(overload, "CompositeImplicitAutograd") and not any(
         has_kernel(overload, key) for key in own_kernels
+    )
+
+
+@cache
+def does_no_work(overload: Overload) -> bool:
+    """Whether it computes no element: it is a view, a bare allocation or a question about a tensor."""
+    is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
+    return (
+        is_view or overload.namespace in ("profiler", "prim") or overload.overloadpacket.__name__ in _NO_WORK
     )
 
 
@@ -200,6 +217,10 @@ def receives_lazy_tensors(overload: Overload) -> bool:
         and _C._dispatch_kernel_for_dispatch_key_is_fallthrough(overload.name(), key)
         for key in (_C.DispatchKey.Negative, _C.DispatchKey.ZeroTensor)
     )
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:

@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
@@ -33,20 +32,21 @@ from ..dispatch.choice import (
 from ..dispatch.planning import STOCK_IS_FASTER
 from ..dispatch.switch import why_not_reached
 from ..interop import torch_internals
-from ..interop.torch_internals import DispatchKey, Overload, arguments_of, has_kernel, is_mutating, type_of
+from ..interop.torch_internals import (
+    DispatchKey,
+    Overload,
+    arguments_of,
+    does_no_work,
+    has_kernel,
+    is_dense,
+    is_mutating,
+    type_of,
+)
 from .results import tensors_in
 
 _DECLINED = "declined by gems' kernel"
 # The parts of a report, in order.
 _CAUSES = (BY_DEFAULT, NOT_SELECTED, KEEPS_SEEDS, NOT_ENABLED, HAS_PYTHON_OVERRIDE, _DECLINED, NO_KERNEL)
-
-_NO_WORK = frozenset(
-    """
-    empty empty_like empty_strided empty_permuted new_empty new_empty_strided _efficientzerotensor resize_
-    resize_as_ set_ _unsafe_view unsafe_split unsafe_split_with_sizes _local_scalar_dense record_stream
-    is_pinned is_set_to _fused_sdp_choice
-    """.split()
-)
 
 
 @dataclass
@@ -120,9 +120,9 @@ class Counting(torch_internals.DispatchMode):
             return _call(func, args, kwargs)
         key = _composite_key(func, self.device_key)
         # `reshape` and `to` are declared as views, but may copy.
-        if key != DispatchKey.CompositeImplicitAutograd and _does_no_work(func):
+        if key != DispatchKey.CompositeImplicitAutograd and does_no_work(func):
             return _call(func, args, kwargs)
-        is_ordinary = not types and all(map(_is_plain, tensors)) and not _has_refused_number(func, args)
+        is_ordinary = not types and all(map(is_dense, tensors)) and not _has_refused_number(func, args)
         if key is not None and is_ordinary and func.namespace != "gems" and self.opens(func):
             return self.open(func, key, args, kwargs)
         with gems.record() as calls:
@@ -162,7 +162,7 @@ class Counting(torch_internals.DispatchMode):
             written = self.written.pop()
         outputs = _memory(_outputs(func, args, result))
         passed_through = set() if is_mutating(func) else _memory(tensors_in((args, kwargs)))
-        if outputs - written - passed_through and not _does_no_work(func):
+        if outputs - written - passed_through and not does_no_work(func):
             self._count_unreached(name_of(func))
         self._note_written(outputs)
         return result
@@ -174,12 +174,6 @@ class Counting(torch_internals.DispatchMode):
 
 def name_of(func: Overload) -> str:
     return str(func).removeprefix("aten.")
-
-
-@cache
-def _does_no_work(func: Overload) -> bool:
-    is_view = func.is_view or torch.Tag.inplace_view in func.tags
-    return is_view or func.namespace in ("profiler", "prim") or func.overloadpacket.__name__ in _NO_WORK
 
 
 def _composite_key(func: Overload, device_key: str) -> DispatchKey | None:
@@ -213,9 +207,5 @@ def _outputs(func: Overload, args: Any, result: Any) -> list[torch.Tensor]:
     return tensors_in(args[:1] if result is None and is_mutating(func) else result)
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-
-
 def _memory(tensors: Iterable[torch.Tensor]) -> set[int]:
-    return {torch_internals.storage_id(tensor) for tensor in tensors if _is_plain(tensor) and tensor.numel()}
+    return {torch_internals.storage_id(tensor) for tensor in tensors if is_dense(tensor) and tensor.numel()}

@@ -29,6 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"format": FORMAT, "version": VERSION, **found}, indent=1))
     else:
+        if found["vendor"] == "ARM" and platform.machine() != "aarch64":
+            found["vendor"] += f" (gems' name for the CPU vendor, on {platform.machine()} too)"
         print("\n".join(f"{name:<14}{value}" for name, value in found.items()))
     return 0
 

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--report", action="store_true",
         help="print the calls served and the fallbacks (slows each call); may also be the last argument",
     )  # fmt: skip
+    parser.add_argument("--log", metavar="FILE", help="write the calls that reached gems to a file")
     parser.add_argument(
         "--compare", action="store_true",
         help="run the script many times, without gems, plain and forced, and say which enable(...) to use",
@@ -75,7 +76,10 @@ def _run_once(script: Script, arguments: argparse.Namespace) -> int:
     with _as_user_errors():
         only, unused, forced = map(_op_names, (arguments.only, arguments.unused, arguments.force_ops))
         gems.enable(only, unused, force=arguments.force or forced, random=arguments.random)
-    with coverage.measure() if arguments.report else contextlib.nullcontext() as counted:
+    with (
+        contextlib.nullcontext() if arguments.log is None else gems.record(arguments.log),
+        coverage.measure() if arguments.report else contextlib.nullcontext() as counted,
+    ):
         try:
             return script.run()
         finally:
@@ -89,6 +93,8 @@ def _compare(script: Script, arguments: argparse.Namespace) -> int:
         raise UserError("--compare finds out what to force, so it takes neither --force nor --force-ops")
     if arguments.cuda_on_cpu:
         raise UserError("--compare takes no --cuda-on-cpu, which slows every call on every side")
+    if arguments.log is not None:
+        raise UserError("--compare runs the script many times, so it takes no --log")
     repeats = _REPEATS if arguments.repeats is None else arguments.repeats
     if repeats < 1:
         raise UserError("--repeats must be at least 1")
