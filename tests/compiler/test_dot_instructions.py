@@ -170,6 +170,7 @@ def test_intel_does_not_use_vdpbf16ps():
 
 def chosen_on(isa, monkeypatch):
     """On a host of which LLVM reports the features of this instruction set."""
+    monkeypatch.setattr(llvm.binding, "get_process_triple", lambda: NAMED_TARGETS[isa].triple)
     features = SimpleNamespace(flatten=lambda: ",".join(NAMED_TARGETS[isa].features))
     monkeypatch.setattr(llvm.binding, "get_host_cpu_features", lambda: features)
     monkeypatch.delenv("GEMS_CPU_ISA", raising=False)
@@ -182,10 +183,35 @@ def test_amx_needs_the_systems_permission(monkeypatch, is_granted):
     assert chosen_on("amx", monkeypatch) == ["tdpbf16ps", "tdpbssd"] * is_granted + ["vpdpbusd"]
 
 
+ASIMD, ASIMDDP, I8MM, BF16 = 1 << 1, 1 << 20, 1 << 64 + 13, 1 << 64 + 14
+
+
+def arm_host(monkeypatch, cpu, capabilities):
+    monkeypatch.setattr(llvm.binding, "get_process_triple", lambda: NAMED_TARGETS["neon"].triple)
+    monkeypatch.setattr(llvm.binding, "get_host_cpu_name", lambda: cpu)
+    monkeypatch.setattr(libraries, "hardware_capabilities", lambda: capabilities)
+    monkeypatch.delenv("GEMS_CPU_ISA", raising=False)
+    return llvm.host_target.__wrapped__()
+
+
 @pytest.mark.parametrize(
-    ("flags", "names"), [("", []), ("asimddp", ["sdot"]), ("asimddp i8mm bf16", ["bfmmla", "smmla", "sdot"])]
+    ("capabilities", "names"),
+    [(0, []), (ASIMDDP, ["sdot"]), (ASIMDDP | I8MM | BF16, ["bfmmla", "smmla", "sdot"])],
 )
-def test_arms_instructions_are_those_that_linux_lists(flags, names, monkeypatch, tmp_path):
-    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nFeatures\t: fp asimd {flags} dgh\n")
-    monkeypatch.setattr(llvm, "_CPUINFO", tmp_path / "cpuinfo")
-    assert chosen_on("neon", monkeypatch) == names
+def test_arms_instructions_are_those_that_linux_allows(capabilities, names, monkeypatch):
+    host = arm_host(monkeypatch, "neoverse-v1", ASIMD | capabilities)
+    assert [each.name for each in available(host)] == names
+
+
+@pytest.mark.parametrize("capabilities", [ASIMD, 2**128 - 1], ids=["SVE is off", "SVE is on"])
+@pytest.mark.parametrize("cpu", ["neoverse-v1", "neoverse-v2", "neoverse-n2", "a64fx", "cortex-x4"])
+def test_an_arm_cpus_name_brings_in_no_sve(cpu, capabilities, monkeypatch):
+    """NEON cannot multiply 64-bit lanes, so LLVM takes SVE's instruction where it may."""
+    source = """
+    define <2 x i64> @product(<2 x i64> %a, <2 x i64> %b) {
+        %c = mul <2 x i64> %a, %b
+        ret <2 x i64> %c
+    }"""
+    host = arm_host(monkeypatch, cpu, capabilities)
+    assert "z0.d" in llvm.assembly(source, Target(host.triple, cpu, ()))
+    assert "z0.d" not in llvm.assembly(source, host)

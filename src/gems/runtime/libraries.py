@@ -11,7 +11,12 @@ from typing import Any
 import cffi
 
 ffi = cffi.FFI()
-ffi.cdef("void *dlopen(const char *, int); void *dlsym(void *, const char *); long syscall(long, ...);")
+ffi.cdef("""
+    void *dlopen(const char *, int);
+    void *dlsym(void *, const char *);
+    long syscall(long, ...);
+    unsigned long getauxval(unsigned long);
+""")
 _loader: Any = ffi.dlopen(None)
 
 
@@ -34,6 +39,12 @@ def request_amx() -> bool:
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18
     arguments = (ffi.cast("long", each) for each in (request_permission, tile_data))
     return sys.platform == "linux" and _loader.syscall(arch_prctl, *arguments) == 0
+
+
+def hardware_capabilities() -> int:
+    """The instructions that Linux lets this process use: `AT_HWCAP`, with `AT_HWCAP2` from bit 64 on."""
+    at_hwcap, at_hwcap2 = 16, 26
+    return int(_loader.getauxval(at_hwcap) | _loader.getauxval(at_hwcap2) << 64)
 
 
 def torch_library_path() -> str:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -13,14 +12,10 @@ from llvmlite import binding
 
 from . import libraries
 from .locks import compiling
-from .target import NAMED_TARGETS, Target
+from .target import NAMED_TARGETS, Target, arm_features
 
 VERSION: str = llvmlite.__version__
 LLVM_VERSION = ".".join(map(str, binding.llvm_version_info))
-
-_CPUINFO = Path("/proc/cpuinfo")
-# LLVM does not look for these. They are listed by Linux's names.
-_ARM_FEATURES = {"asimddp": "+dotprod", "i8mm": "+i8mm", "bf16": "+bf16"}
 
 _linked: list[Any] = []  # Dropping one of these would unload its code.
 _library_names = (f"gems{serial}" for serial in itertools.count())
@@ -44,12 +39,11 @@ def host_target() -> Target:
 
 
 def _host_features() -> tuple[str, ...]:
+    if binding.get_process_triple().startswith("aarch64"):
+        return arm_features(libraries.hardware_capabilities())
     features = list(filter(None, binding.get_host_cpu_features().flatten().split(",")))  # LLVM may not know.
     if "+amx-tile" in features and not libraries.request_amx():
         features = [feature.replace("+amx", "-amx") for feature in features]
-    if "+neon" in features and _CPUINFO.exists():
-        flags = _CPUINFO.read_text().split()
-        features += [feature for flag, feature in _ARM_FEATURES.items() if flag in flags]
     return tuple(features)
 
 

@@ -63,6 +63,22 @@ class Target:
         return self.instruction_set == "avx512" or (self.instruction_set == "avx2" and element_size >= 4)
 
 
+# By LLVM's names, each one's bit among `libraries.hardware_capabilities`. Linux's asm/hwcap.h has them.
+_ARM_CAPABILITY_BITS = {
+    "neon": 1, "lse": 8, "fullfp16": 10, "rcpc": 15, "sha3": 17, "dotprod": 20,
+    "i8mm": 64 + 13, "bf16": 64 + 14, "cssc": 64 + 34, "mops": 64 + 43,
+}  # fmt: skip
+
+
+def arm_features(capabilities: int) -> tuple[str, ...]:
+    """LLVM assumes all that a CPU of its name has, so what a kernel or hypervisor withholds must be denied.
+
+    gems' vectors are NEON's. SVE and SME are always denied, or LLVM would mix their instructions in.
+    """
+    signed = (("+" if capabilities >> bit & 1 else "-") + name for name, bit in _ARM_CAPABILITY_BITS.items())
+    return (*signed, "-sve", "-sme")
+
+
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = ("+avx2", "+fma", "+f16c")
 _AVX512 = (*_AVX2, "+avx512f", "+avx512bw", "+avx512vl")
