@@ -131,8 +131,8 @@ MACHINES = {
 
 def serves(machine, overload, **facts):
     backend, features = MACHINES[machine]
-    backend = replace(backend, features=lambda: frozenset(features.split()))
     facts = Facts(**{"dtype": torch.float32, "threads": 2 * backend.is_cpu, "row_alignment": 16} | facts)
+    backend = replace(backend, device_type="cpu", features=lambda: frozenset(features.split()))
     return is_served(rules_for(backend, overload, operators_of(CPU)[overload].family), facts)
 
 

@@ -121,7 +121,7 @@ def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
     backend = vendor(rules=f"[[rule]]\n{limit}\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "addmm.default", "blas")
     entry = make_entry(
-        Planning(operators_of(CPU)["addmm.default"], CPU, rules), lambda reason, *values: reason
+        Planning(operators_of(CPU)["addmm.default"], CPU, lambda _: rules), lambda reason, *values: reason
     )
     assert entry(torch.ones(3), torch.ones(2, 3), torch.ones(3, 3)).tolist() == [[4] * 3] * 2
     assert entry(torch.ones(3), torch.ones(3, 3), torch.ones(3, 3)) == "stock is faster"
@@ -130,7 +130,9 @@ def test_a_rule_limits_the_size_of_a_matrix_product(vendor, limit):
 def test_a_rule_leaves_short_rows_to_stock(vendor):
     backend = vendor(rules="[[rule]]\nshorter_than = 3\nserve = false")
     rules = defaults.rules_for(backend, "neg.default", "pointwise")
-    entry = make_entry(Planning(operators_of(CPU)["neg.default"], CPU, rules), lambda reason, *values: reason)
+    entry = make_entry(
+        Planning(operators_of(CPU)["neg.default"], CPU, lambda _: rules), lambda reason, *values: reason
+    )
     assert entry(torch.ones(1, 3)).tolist() == [[-1] * 3]
     assert entry(torch.ones(9, 2)) == "stock is faster"
 
@@ -138,7 +140,9 @@ def test_a_rule_leaves_short_rows_to_stock(vendor):
 def test_a_rule_picks_layers_with_an_odd_number_of_outputs(vendor):
     backend = vendor(rules="[[rule]]\nless_aligned_than = 8\nserve = true\n[[rule]]\nserve = false")
     rules = defaults.rules_for(backend, "mm.default", "blas")
-    entry = make_entry(Planning(operators_of(CPU)["mm.default"], CPU, rules), lambda reason, *values: reason)
+    entry = make_entry(
+        Planning(operators_of(CPU)["mm.default"], CPU, lambda _: rules), lambda reason, *values: reason
+    )
     x = torch.ones(1, 16)
     assert entry(x, torch.ones(12, 16).T).tolist() == [[16] * 12]
     assert entry(x, torch.ones(8, 16).T) == entry(x, torch.ones(16, 12)) == "stock is faster"

@@ -1,6 +1,10 @@
 """What only a CUDA device has. test_torch_features.py captures a layer, and mixes CPU and CUDA."""
 
+import ctypes
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +15,7 @@ from gems.interop.torch_internals import keep_busy
 from tests.support import DEVICE, FLOATS, check, make
 
 pytestmark = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
-nvidia_only = pytest.mark.skipif(gems.vendor() != gems.Vendor.NVIDIA, reason="an override of that vendor's")
+nvidia_only = pytest.mark.skipif(gems.vendor() != gems.Vendor.NVIDIA, reason="that vendor's own code")
 
 
 def test_a_kernel_queues_behind_the_current_streams_work():
@@ -33,6 +37,30 @@ def test_a_new_thread_launches_on_cached_memory():
         x.neg()
         y = pool.submit(x.neg).result()
     assert calls.handled["neg.default"] == 2 and torch.equal(y, -x)
+
+
+def run_in_a_context_of_ones_own():
+    cuda, own, current = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    x, weight = make(256, 512, dtype=torch.float16, low=-1, high=1), make(512, 512, dtype=torch.float16) / 99
+    expected = [x.neg().cpu(), x.abs().cpu(), (x @ weight).cpu()]
+    with gems.use_gems(only=["neg", "abs", "mm"], force=True), gems.record() as calls:
+        x.neg()  # This kernel is loaded before the context exists, and the others while it is current.
+        torch.cuda.synchronize()
+        assert cuda.cuCtxCreate_v2(ctypes.byref(own), 0, torch.cuda.current_device()) == 0
+        inside = [x.neg(), x.abs(), x @ weight]
+        assert cuda.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value == own.value
+        assert cuda.cuCtxSynchronize() == cuda.cuCtxPopCurrent_v2(ctypes.byref(current)) == 0
+        afterwards = [x.neg(), x.abs(), x @ weight]
+    assert [calls.handled[f"{name}.default"] for name in ("neg", "abs", "mm")] == [3, 2, 2]
+    for results in (inside, afterwards):
+        torch.testing.assert_close([each.cpu() for each in results], expected, rtol=2e-3, atol=2e-3)
+
+
+@nvidia_only
+def test_the_callers_context_stays_current():
+    """In a process of its own, since torch's caches would outlive the context."""
+    program = f"from {__name__} import *; run_in_a_context_of_ones_own()"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ import torch
 
 from ..userfiles import FileError
 from ..usertables import parse_tables, require_keys, require_known
-from .backend import Backend
+from .backend import Backend, cache_per_device
 from .tables import (
     Conditions,
     conditions_hold,
@@ -123,7 +122,7 @@ def is_served(rules: Sequence[DefaultRule], facts: Facts) -> bool:
 
 
 def rules_for(backend: Backend, name: str, family: str) -> list[DefaultRule]:
-    """Ends with an unconditional rule."""
+    """Those of the current device. They end with an unconditional rule."""
     candidates = (*_user_rules(backend), *_rules(backend), DefaultRule(serve=True))
     rules = [rule for rule in candidates if rule.is_about(name, family)]
     return rules[: next(k for k, rule in enumerate(rules) if rule.is_unconditional) + 1]
@@ -147,7 +146,7 @@ def rules_in(path: Path, document: dict[str, Any], backend: Backend) -> list[Def
     return [rule for rule in rules if features.issuperset([rule.only_on, *needed])]
 
 
-@cache
+@cache_per_device
 def _rules(backend: Backend) -> list[DefaultRule]:
     files = documents(backend, "rules/*.toml", "defaults.toml", version=VERSION)
     return [rule for path, document in files for rule in rules_in(path, document, backend)]
@@ -157,7 +156,7 @@ def _user_folder() -> Path:
     return Path(os.environ.get("GEMS_DEFAULTS_DIR") or configuration_folder() / "defaults")
 
 
-@cache
+@cache_per_device
 def _user_rules(backend: Backend) -> list[DefaultRule]:
     if not os.path.isdir(_user_folder()):
         return []

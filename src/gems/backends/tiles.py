@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..usertables import parse_tables
 from . import tuned
-from .backend import Backend
+from .backend import Backend, cache_per_device
 from .tables import conditions_hold, conditions_in, documents, feature_in, features_of
 
 VERSION = 1
@@ -43,7 +43,7 @@ def look_up(backend: Backend, table: str, facts: Facts) -> Tiles:
     return tiles
 
 
-@cache
+@cache_per_device
 def tables_of(backend: Backend) -> dict[str, list[_Row]]:
     features = features_of(backend)
     tables: dict[str, list[_Row]] = {}

@@ -17,7 +17,7 @@ import torch
 
 from ..userfiles import FileError, locked_folder, read_document, write_document
 from ..usertables import require_known
-from .backend import Backend
+from .backend import Backend, cache_per_device
 
 FORMAT, VERSION = "gems-tuning", 1
 LARGEST_VALUE = 2**20
@@ -84,7 +84,7 @@ def warn_of_unknown_tables(file: Path, backend: Backend, known: Collection[str])
             warnings.warn(f"gems ignores an entry of {file}: {error}", stacklevel=2)
 
 
-@cache
+@cache_per_device
 def device_name(backend: Backend) -> str:
     if not backend.is_cpu:
         module = torch.get_device_module(backend.device_type)

@@ -29,7 +29,8 @@ STOCK_IS_FASTER = "stock is faster"
 class Planning:
     operator: Operator
     backend: Backend
-    rules: Sequence[DefaultRule] = ()  # Empty under `force=True`.
+    # Called while the device is current. None under `force=True`.
+    rules_on: Callable[[torch.device], Sequence[DefaultRule]] | None = None
 
     def plan(self, arguments: Sequence[Any], run_now: Callable[[Plan], Any] | None = None) -> Plan:
         """`arguments` are as `arguments.describe` gives them. See `Builder` for `run_now`."""
@@ -37,8 +38,9 @@ class Planning:
         builder.dtypes |= self.operator.dtypes
         try:
             with self._stand_ins(builder, arguments) as stand_ins:
-                if self.rules:
-                    require(is_served(self.rules, facts_of(self.operator, stand_ins)), STOCK_IS_FASTER)
+                if self.rules_on:
+                    rules = self.rules_on(builder.device)
+                    require(is_served(rules, facts_of(self.operator, stand_ins)), STOCK_IS_FASTER)
                 return builder.finish(_owned(builder, self.operator.plan(stand_ins), set()))
         except Declined as declined:
             return builder.declined(declined.reason)

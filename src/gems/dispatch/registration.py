@@ -105,8 +105,8 @@ def new_library() -> Iterator[torch.library.Library]:
 def _planning(registration: Registration) -> Planning:
     backend, name, policy, _ = registration
     operator = operators_of(backend)[name]
-    rules = [] if policy.is_forced else rules_for(backend, name, operator.family)
-    return Planning(policy.restricted(operator), backend, rules)
+    rules_on = cache(lambda device: rules_for(backend, name, operator.family))
+    return Planning(policy.restricted(operator), backend, None if policy.is_forced else rules_on)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import cffi
 
@@ -15,11 +15,18 @@ _ffi = cffi.FFI()
 _ffi.cdef("""
     int cuGetErrorString(int, const char **);
     int cuDevicePrimaryCtxRetain(uintptr_t *, int);
-    int cuCtxSetCurrent(uintptr_t);
-    int cuModuleLoadData(uintptr_t *, const char *);
-    int cuModuleGetFunction(uintptr_t *, uintptr_t, const char *);
-    int cuFuncSetAttribute(uintptr_t, int, int);
+    int cuCtxPushCurrent_v2(uintptr_t);
+    int cuCtxPopCurrent_v2(uintptr_t *);
+    int cuLibraryLoadData(uintptr_t *, const char *, void *, void *, unsigned, void *, void *, unsigned);
+    int cuLibraryGetKernel(uintptr_t *, uintptr_t, const char *);
+    int cuKernelSetAttribute(int, int, uintptr_t, int);
+    int cuKernelGetFunction(uintptr_t *, uintptr_t);
 """)
+
+
+class Handles(NamedTuple):
+    function: int  # A CUfunction, loaded in the primary context.
+    kernel: int  # A CUkernel, which the driver loads into any other context that launches it.
 
 
 @cache
@@ -34,10 +41,14 @@ def fail(status: int) -> NoReturn:
     raise RuntimeError(f"CUDA error: {message.decode()}")
 
 
+def _check(status: int) -> None:
+    if status:
+        fail(status)
+
+
 def _handle(function: Callable[..., int], *arguments: Any) -> int:
     handle: Any = _ffi.new("uintptr_t *")
-    if status := function(handle, *arguments):
-        fail(status)
+    _check(function(handle, *arguments))
     return int(handle[0])
 
 
@@ -47,14 +58,17 @@ def context_of(device: int) -> int:
     return _handle(_cuda().cuDevicePrimaryCtxRetain, device)
 
 
-def load(cubin: bytes, name: str, shared_bytes: int, device: int) -> int:
-    """Returns the function's handle. `device` must be torch's current one."""
-    cuda = _cuda()
-    cuda.cuCtxSetCurrent(context_of(device))
-    function = _handle(cuda.cuModuleGetFunction, _handle(cuda.cuModuleLoadData, cubin), name.encode())
-    if status := cuda.cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes):
-        fail(status)
-    return function
+def load(cubin: bytes, name: str, shared_bytes: int, device: int) -> Handles:
+    """Leaves the thread's current context as it was."""
+    cuda, no_options = _cuda(), (_ffi.NULL, _ffi.NULL, 0)
+    _check(cuda.cuCtxPushCurrent_v2(context_of(device)))
+    try:
+        library = _handle(cuda.cuLibraryLoadData, cubin, *no_options, *no_options)  # The JIT's, and its own.
+        kernel = _handle(cuda.cuLibraryGetKernel, library, name.encode())
+        _check(cuda.cuKernelSetAttribute(_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, device))
+        return Handles(_handle(cuda.cuKernelGetFunction, kernel), kernel)
+    finally:
+        cuda.cuCtxPopCurrent_v2(_ffi.new("uintptr_t *"))
 
 
 @cache

@@ -20,7 +20,7 @@ _NULL = Value("i64", 0)
 
 
 class _Loaded(NamedTuple):
-    function: int
+    handles: driver.Handles
     threads: int
     shared_bytes: int
     scratch_bytes: int  # For each program: its tensor descriptors live there.
@@ -41,7 +41,7 @@ class DriverLauncher:
         own_scratch = scratch(kernel.scratch_bytes * math.prod(call.grid)) if kernel.scratch_bytes else _NULL
         values = [*call.values, own_scratch, _NULL]
         header = [
-            kernel.function, device, driver.context_of(device), *call.grid, kernel.threads,
+            *kernel.handles, device, driver.context_of(device), *call.grid, kernel.threads,
             kernel.shared_bytes, len(values),
         ]  # fmt: skip
         return PackedCall(driver.launch_address(), header, values, driver.fail)
