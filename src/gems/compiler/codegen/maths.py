@@ -1,4 +1,9 @@
-"""The hot fp32 functions, inline, from minimax fits and Taylor series. docs/libdevice.md has the errors."""
+"""The hot fp32 functions, inline. docs/libdevice.md has their errors.
+
+Each reduces its argument to a short interval, evaluates a polynomial there, and undoes the reduction, with
+selects in place of branches. The method, and the split of ln 2 and pi into a high and a low part, are from
+Cody and Waite's "Software Manual for the Elementary Functions" (1980).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,25 +11,26 @@ from collections.abc import Callable, Sequence
 from .registers import Reg
 
 _ROUNDER = 1.5 * 2.0**23  # Adding it leaves the nearest integer in a float's low bits.
+# `_ROUNDER` as an fp32.
 _ROUNDER_BITS = 0x4B400000
 _LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_HIGH = math.floor(math.pi * 2**28) / 2**28  # Its product with a count of half turns is exact.
 _PI_LOW = math.pi - _PI_HIGH + 1.2246467991473532e-16  # The last term is what math.pi lacks.
 
+# Taylor series, lowest power first.
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 8))
 _SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
-_EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820743)
-_EXP2 = (1.0, 0.6931472, 0.24022648, 0.055503596, 0.009618499, 0.001339097, 0.0001532931)
+# Minimax fits, from scripts/fit_polynomials.py, which has their intervals and forms.
+_EXP = (1.0, 0.49999994, 0.16666521, 0.041668255, 0.008368673, 0.00138218)
+_EXP2 = (0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390809, 0.00015326471)
 _LOG = (
-    -0.5, 0.33333215, -0.249998, 0.20010446, -0.16680376,
-    0.14005306, -0.12185714, 0.13986897, -0.12885657,
+    -0.5, 0.33333215, -0.24999805, 0.20010433, -0.1668024, 0.14005597,
+    -0.121870525, 0.13985361, -0.12881336,
 )  # fmt: skip
-_TANH = (-0.33333284, 0.13331486, -0.053743172, 0.020649709, -0.005716203)
-_ERF = (0.12837915, -0.37612498, 0.11281827, -0.026766231, 0.004991762, -0.0005980214)
-_LOG2_ERFC = (
-    -1.6282955, -0.9163298, -0.15326719, 0.034281224, -0.0052548703, 0.00046568504, -1.6200833e-05,
-)  # fmt: skip
+_TANH = (-0.3333328, 0.13331406, -0.053736515, 0.020628167, -0.005692296)
+_ERF = (0.12837915, -0.37612495, 0.11281805, -0.026765805, 0.0049916413, -0.0005981807)
+_LOG2_ERFC = (-1.6282997, -0.9163129, -0.15329516, 0.034305297, -0.005266247, 0.0004684831, -1.6480595e-05)
 
 
 def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
@@ -57,6 +63,7 @@ def _scaled(mantissa: Reg, exponent: Reg) -> Reg:
 
 
 def _modulo_ln2(x: Reg) -> tuple[Reg, Reg]:
+    """r and the integer n, where x = n * ln 2 + r and |r| <= ln 2 / 2."""
     shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = whole.multiply_add(-_LN2_LOW, whole.multiply_add(-_LN2_HIGH, x))
@@ -65,15 +72,16 @@ def _modulo_ln2(x: Reg) -> tuple[Reg, Reg]:
 
 def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
     rest, exponent = _modulo_ln2(x)
-    return _polynomial(rest, _EXP), exponent
+    return _polynomial(rest, (1.0, *_EXP)), exponent
 
 
 def _exp2_parts(x: Reg) -> tuple[Reg, Reg]:
     shifted = x + _ROUNDER
-    return _polynomial(x - (shifted - _ROUNDER), _EXP2), shifted.bitcast("i32") - _ROUNDER_BITS
+    return _polynomial(x - (shifted - _ROUNDER), (1.0, *_EXP2)), shifted.bitcast("i32") - _ROUNDER_BITS
 
 
 def exp(x: Reg) -> Reg:
+    """The clamp lies beyond overflow and underflow, and keeps the exponent within `_scaled`'s 254."""
     return _scaled(*_exp_parts(_clamped(x, 176.0)))
 
 
@@ -82,7 +90,10 @@ def exp2(x: Reg) -> Reg:
 
 
 def expm1(x: Reg) -> Reg:
-    """Half of it, doubled, since the whole power of two may overflow where the result does not."""
+    """2^n * expm1(r) + (2^n - 1). It is -1 in fp32 below -20, and infinite above 89.
+
+    Half of it is computed and then doubled, since 2^n may overflow where the result does not.
+    """
     rest, exponent = _modulo_ln2(_at_most((x < -20.0).select(-20.0, x), 89.0))
     small = (_polynomial(rest, _EXPM1) * rest).multiply_add(rest, rest)
     half_scale = _power_of_two(exponent - 1)
@@ -94,7 +105,7 @@ def _log_parts(x: Reg) -> tuple[Reg, Reg]:
     """log(m) and e, where x = m * 2**e with m in [2/3, 4/3)."""
     is_subnormal = x < 2.0**-126
     bits = is_subnormal.select(x * 2.0**23, x).bitcast("i32")
-    exponent = (bits - 0x3F2AAAAB) >> 23
+    exponent = (bits - 0x3F2AAAAB) >> 23  # The bits of 2/3.
     near_zero = (bits - (exponent << 23)).bitcast("float") - 1.0
     logarithm = (_polynomial(near_zero, _LOG) * near_zero).multiply_add(near_zero, near_zero)
     return logarithm, exponent.cast("sitofp", "float") - is_subnormal.select(x.like(23.0), 0.0)
@@ -124,6 +135,7 @@ def log1p(x: Reg) -> Reg:
 
 
 def tanh(x: Reg) -> Reg:
+    """An odd polynomial near 0, where 1 - 2 / (exp(2x) + 1) would cancel. From 10 on it is 1 in fp32."""
     size = _at_most(x.intrinsic("fabs"), 10.0)
     square = size * size
     small = (_polynomial(square, _TANH) * square).multiply_add(size, size)
@@ -133,6 +145,7 @@ def tanh(x: Reg) -> Reg:
 
 
 def erf(x: Reg) -> Reg:
+    """An odd polynomial near 0, and beyond it 1 - 2^p(x), where p fits log2(erfc). From 4 on it is 1."""
     size = _at_most(x.intrinsic("fabs"), 4.0)
     small = _polynomial(size * size, _ERF).multiply_add(size, size)
     mantissa, exponent = _exp2_parts(_polynomial(size, _LOG2_ERFC) * size)

@@ -7,6 +7,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from ...interop.triton_builtins.forwarding import forwarded
+from ..polynomials import polynomial
 from .portable import copysign
 
 _INFINITY = tl.constexpr(float("inf"))
@@ -14,14 +15,14 @@ _HALF_ROOT_PI = tl.constexpr(0.886226925452758)
 _INVERSE_ROOT_PI = tl.constexpr(0.5641895835477563)
 _ROOT_TWO = tl.constexpr(1.4142135623730951)
 _ROOT_TWO_ERROR = tl.constexpr(-9.667293313452913e-17)
-# Least-squares fits of erfinv(x) / x.
+# Minimax fits of erfinv(x) / x, from scripts/fit_polynomials.py.
 _CENTRE = tl.constexpr((
-    1.50140936, 0.246640278, -0.00417738847, -0.00125272523, 0.000218345887,
-    -4.97306967e-06, -3.46309307e-06, 4.68266974e-07, 2.32648001e-08, -8.94141409e-09,
+    1.5014094, 0.24664028, -0.004177668, -0.0012527556, 0.00021857722,
+    -4.9434993e-06, -3.5236676e-06, 4.5995776e-07, 2.8190033e-08, -8.237527e-09,
 ))  # fmt: skip
 _TAIL = tl.constexpr((
-    2.83297679, 1.00167509, 0.00944582091, -0.00763948639, 0.00568204898,
-    -0.00358626644, 0.0014988167, -7.87926115e-05, -0.000321172333, 0.000130970997,
+    2.8329768, 1.0016752, 0.009445346, -0.0076411436, 0.005684721, -0.0035815756,
+    0.0014928075, -8.258953e-05, -0.0003164691, 0.00013066601,
 ))  # fmt: skip
 
 
@@ -41,9 +42,11 @@ def erfcx(argument):
 
 @triton.jit
 def _invert_erf(p, q, STEPS: tl.constexpr):
-    """The y >= 0 with erf(y) = p and erfc(y) = q, by Newton's method from Winitzki's estimate.
+    """The y >= 0 with erf(y) = p and erfc(y) = q, by Newton's method.
 
-    The smaller of p and q is trusted. The tail is solved in logarithms, where it is nearly a parabola.
+    It starts from Winitzki's estimate in "A handy approximation for the error function and its inverse"
+    (2008), with his a = 0.147, so that 2 / (pi a) = 4.3307. The smaller of p and q is the more accurate, and
+    is the one used. The tail is solved in logarithms, where it is nearly a parabola.
     """
     log_q = libdevice.log(q)
     log_gap = log_q + libdevice.log1p(p)
@@ -58,21 +61,16 @@ def _invert_erf(p, q, STEPS: tl.constexpr):
 
 
 @triton.jit
-def _polynomial(x, COEFFICIENTS: tl.constexpr, COUNT: tl.constexpr):
-    total = tl.zeros_like(x)
-    for k in tl.static_range(COUNT):
-        total = total * x + COEFFICIENTS[COUNT - 1 - k]
-    return total
-
-
-@triton.jit
 def erfinv(x):
-    """In fp32, which random sampling leans on, Giles' form: x times a polynomial in w or in its root."""
+    """In fp32, which random sampling leans on, x times a polynomial in w or in its root.
+
+    The form is that of Giles' "Approximating the erfinv function" (2011).
+    """
     if x.dtype == tl.float64:
         result = copysign(_invert_erf(tl.abs(x), 1 - tl.abs(x), 3), x)
     else:
         w = -libdevice.log((1 - x) * (1 + x))
-        ratio = tl.where(w < 5, _polynomial(w - 2.5, _CENTRE, 10), _polynomial(tl.sqrt(w) - 3, _TAIL, 10))
+        ratio = tl.where(w < 5, polynomial(w - 2.5, _CENTRE, 10), polynomial(tl.sqrt(w) - 3, _TAIL, 10))
         result = x * tl.where(w == _INFINITY, w, ratio)
     return result
 
@@ -104,7 +102,7 @@ def normcdf(argument):
 
 @triton.jit
 def _bessel_i(x, ORDER: tl.constexpr):
-    """Of x >= 0: the power series up to 20, then the asymptotic one."""
+    """Of x >= 0: the power series up to 20, then the asymptotic one (DLMF 10.25.2 and 10.40.1)."""
     near, far = tl.full(x.shape, 1, tl.float64), tl.full(x.shape, 1, tl.float64)
     for k in range(36, 0, -1):
         near = 1 + near * x * x / (4 * k * (k + ORDER))
@@ -127,7 +125,7 @@ def cyl_bessel_i1(x):
 
 @triton.jit
 def erfc(argument):
-    """1 - erf(x) until that cancels, then Laplace's continued fraction."""
+    """1 - erf(x) until that cancels, then Laplace's continued fraction (DLMF 7.9.1), summed from its end."""
     x = argument.to(tl.float64)
     far = tl.minimum(tl.maximum(x, 1), 30)
     fraction = far
