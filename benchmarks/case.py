@@ -6,8 +6,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 import torch
 
+from gems.interop.torch_internals import tensors_in
 from gems.tools.inputs import Maker
-from gems.tools.results import mismatch, tensors_in
+from gems.tools.results import mismatch
 from gems.tools.shapes import Shape, parse_shape
 
 from .workloads import Workload

@@ -55,6 +55,7 @@ class DotInstruction:
         if self.is_amx:
             return RegisterTile(2 * TILE_SIDE, min(2 * TILE_SIDE, product.result.shape[-1]))
         lanes = target.vector_bytes // product.result.element.size
+        # Six rows of this width take three quarters of the registers: 6 x 2 of 16, or 6 x 4 of 32.
         widest = target.vector_registers // 8 * lanes
         columns = min(widest, product.result.shape[-1])
         if columns == widest:

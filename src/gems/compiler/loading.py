@@ -11,12 +11,10 @@ from ..runtime import libraries, llvm, native, threads
 from ..runtime.errors import CompileError, KernelAssertionError
 from . import sleef
 from .checking import routine
-from .checking.launch import CheckedLaunch, program_ids
+from .checking.launch import CheckedLaunch, Grid, program_ids
 from .pipeline import ENTRY, Binary, fingerprint
 
-Grid = tuple[int, int, int]
-
-_HEADER = struct.Struct("=7q")  # `threads.Launch`.
+_HEADER = struct.Struct("=7q")  # The fields of `threads.Launch` before its arguments.
 # Below this many element operations, waking the other threads costs more than it saves.
 _WORK_FOR_THREADS = 1 << 16
 

@@ -55,6 +55,7 @@ FLOAT_CASTS = ("extf", "truncf", "fp_to_fp")
 INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
 FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()
 TOWARD_ZERO, TO_NEAREST_EVEN = range(2)  # The values of the attribute `rounding`.
+RELAXED = 1  # A value of an atomic's attribute `sem`.
 
 _TABLE = {
     _UNARY: OpInfo(Kind.ELEMENTWISE, "x"),

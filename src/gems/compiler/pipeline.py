@@ -32,6 +32,7 @@ from .storage import Storage
 
 ENTRY = "program"
 
+# An allowance for the Python frames that evaluating one op puts on the stack.
 _FRAMES_PER_OP = 8
 
 

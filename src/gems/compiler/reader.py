@@ -18,6 +18,7 @@ _SIGNATURE = re.compile(rf"(?P<attributes>.*) : \({_TYPES}\) -> (?P<types>{_TYPE
 _LABEL = re.compile(r"(\^\w+)(?:\((.*)\))?:(?:\s*//.*)?")
 _TOKEN = re.compile(rf"{_STRING}|->|[^\s]|\s+")
 _ELEMENT = re.compile(r"[su]?i(\d+)|b?f(\d+)\w*")
+# Of regions, and of locations that refer to others. Malformed text gets an error, and overflows no stack.
 _MAX_DEPTH = 100
 
 

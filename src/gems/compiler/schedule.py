@@ -1,4 +1,8 @@
-"""Fuses neighbouring statements over blocks of one shape into loop nests."""
+"""Fuses neighbouring statements over blocks of one shape into loop nests.
+
+Fusion is greedy, in program order. A statement joins the nest before it unless it needs a finished result of
+that nest, such as a reduction's, or fusing would reorder accesses that may overlap.
+"""
 
 import math
 from dataclasses import dataclass, field

@@ -15,6 +15,7 @@ from .ir import Layout, Op, Region, Value
 from .opset import ELEMENTWISE, LAZY, LOOPS, Effect, does, inputs_of
 from .optimisations import Optimisation
 
+# In the units of analysis/cost.py. A division, or anything dearer, costs more than a store and a load.
 _WORTH_STORING = 6
 
 
@@ -48,7 +49,7 @@ class Storage:
         return bool(value.shape) and value.op not in self.lazy
 
     def home(self, value: Value) -> Value:
-        """Of the values that share a buffer with `value`, the one that the buffer is filed under."""
+        """Of the values that share a buffer with `value`, the one that stands for them all."""
         return self._homes.get(value, value)
 
     def last_use(self, value: Value) -> int:
@@ -80,7 +81,7 @@ class Storage:
             access is Access.REPEATED or any(o.name in LOOPS for o in self.order.crossed(block, reader))
             for reader, access in readers.items()
         )
-        # A row that a whole tile is combined with is worth widening only once.
+        # A narrow row that is broadcast over a tile would otherwise be widened again for each of its rows.
         if op.name == "extf" and Access.REPEATED in readers.values():
             return True
         return is_evaluated_again and self.costs.from_sources[block] >= _WORTH_STORING

@@ -8,7 +8,7 @@ from types import FrameType
 import torch
 
 _TOLD_THE_TRUTH = ("torch.", "triton.", "gems.", "functorch.")
-# It has a CPU path, and on a GPU it loads native code. Users name others of that kind in the variable.
+# bitsandbytes would load native CUDA code if it saw a GPU, and has a CPU path. Users can name more of these.
 _LIBRARIES = ("bitsandbytes", *os.environ.get("GEMS_HIDE_CUDA_FROM", "").replace(",", " ").split())
 # These parts of torch only pass a user's device on, and must agree with the user about it.
 _EXCEPT = (
@@ -29,13 +29,13 @@ def sees_cuda(module: str) -> bool:
 
 
 def calling_module() -> str:
-    """That of whoever called the function that calls this one."""
+    """The module two frames up: that of the code which called the stand-in."""
     caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
     return _module_of(caller)
 
 
 def caller_sees_cuda() -> bool:
-    """Of whoever called the function that calls this one. Dynamo has no frames, and traces users' code."""
+    """`sees_cuda` of the module two frames up. Dynamo has no frames, and what it traces is users' code."""
     if torch.compiler.is_dynamo_compiling():
         return True
     caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]

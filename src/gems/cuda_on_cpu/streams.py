@@ -34,10 +34,10 @@ class Event:
         return True
 
     def wait(self, stream: Any = None) -> None:
-        """It has happened."""
+        """No work is ever pending."""
 
     def synchronize(self) -> None:
-        """It has happened."""
+        """No work is ever pending."""
 
 
 class Stream:
@@ -66,13 +66,13 @@ class Stream:
         return True
 
     def wait_event(self, event: Event) -> None:
-        """It has happened."""
+        """No work is ever pending."""
 
     def wait_stream(self, stream: "Stream") -> None:
-        """It is empty."""
+        """No work is ever pending."""
 
     def synchronize(self) -> None:
-        """It is empty."""
+        """No work is ever pending."""
 
 
 _DEFAULT = Stream()

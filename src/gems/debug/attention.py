@@ -2,6 +2,8 @@
 
 For each block of B_r queries it walks over the blocks of B_c keys, and carries each row's largest
 score M, its sum of weights L and its unnormalised output O. When M grows, L and O are rescaled.
+
+The names are those of Dao's "FlashAttention-2" (2023).
 """
 
 import math

@@ -8,14 +8,11 @@ import torch
 
 from ..dispatch.arguments import PLAIN_TENSORS
 from ..interop import torch_internals
+from ..interop.torch_internals import tensors_in
 
 
 def leaves(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in leaves(item)] if isinstance(value, list | tuple) else [value]
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def storage_of(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -51,9 +48,8 @@ class Call:
         """Whether torch would bring the call to a dense kernel, with values as they are in memory."""
         return self.kwargs.get("layout") in (None, torch.strided) and all(
             type(tensor) in PLAIN_TENSORS
-            and tensor.layout == torch.strided
-            and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj())
-            and not torch_internals.is_lazy(tensor)
+            and torch_internals.is_dense(tensor)
+            and not (tensor.is_conj() or torch_internals.is_lazy(tensor))
             for tensor in self.tensors()
         )
 

@@ -19,7 +19,7 @@ TOLERANCES = {
     torch.complex64: (1.3e-6, 1e-5),
     torch.complex128: (1e-7, 1e-7),
 }
-_MOST_CELLS = 32
+_MOST_CELLS = 32  # Along each side of a heat map, so that it fits a terminal.
 _LEGEND = "'.' within tolerance, 1-9 ninths of the largest error, 'N' a NaN or an infinity differs"
 
 

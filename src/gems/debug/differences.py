@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .calls import Call, leaves, storage_of, tensors_in
+from ..interop.torch_internals import tensors_in
+from .calls import Call, leaves, storage_of
 from .comparison import TOLERANCES, compare
 from .printing import describe
 from .ties import is_other_right_answer
 
+# Random perturbations of the inputs. With fewer, an element's errors too often cancel in all of them.
 _TRIALS = 4
 # How many roundings of the inputs a difference may amount to. Half-precision sums are kept in fp32.
 _ROUNDINGS = {torch.float32: 64, torch.float64: 64, torch.float16: 2, torch.bfloat16: 2}

@@ -87,7 +87,7 @@ class _Verifier(torch_internals.DispatchMode):
         if self.take_over_enabled_ops():  # `enable` was called inside the block
             disable()
         call = Call(overload, args, kwargs or {})
-        if torch_internals.is_dispatched(overload) and torch_internals.is_composite_implicit(overload):
+        if torch_internals.is_composite_implicit(overload):
             with self:  # Under inference_mode, no autograd layer has taken it apart.
                 return overload.decompose(*call.args, **call.kwargs)
         name = name_for(overload)

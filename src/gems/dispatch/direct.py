@@ -57,7 +57,7 @@ class _OnGems(torch_internals.DispatchMode):
         if torch_internals.does_no_work(func):
             return func(*args, **kwargs)
         name = registry.name_for(func)
-        tensors = [each for each in torch_internals.tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        tensors = torch_internals.tensors_in((args, kwargs))
         if not all(map(torch_internals.is_dense, tensors)):
             _refuse(name, "layout")
         # As in the dispatcher, a GPU among the arguments outweighs the CPU.

@@ -23,7 +23,8 @@ from .planning import Planning
 from .recording import recorders
 from .registry import Operator
 
-_MOST_PLANS = 1024  # For each overload.
+# For each overload. It bounds the memory of a program whose shapes never repeat.
+_MOST_PLANS = 1024
 
 _TEMPLATE = """
 def entry({parameters}):

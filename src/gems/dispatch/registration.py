@@ -81,7 +81,7 @@ def reuses_memory(backend: Backend) -> bool:
 
 
 def companions_of(registrations: set[Registration]) -> list[Shield | MemoryReuse]:
-    """What else is in force while a CPU has a native entry."""
+    """What is put in force beside the ops, as long as a CPU has a native entry."""
     cpu = next((each.backend for each in registrations if each.is_native and each.backend.is_cpu), None)
     if cpu is None:
         return []

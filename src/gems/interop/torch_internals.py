@@ -116,6 +116,8 @@ def runs_on(overload: Overload, key: str) -> bool:
 def is_composite_implicit(overload: Overload) -> bool:
     """Autograd sees only the ops that such an overload calls, so an override would lose gradients."""
     own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    if not is_dispatched(overload):
+        return False
     return has_kernel(overload, "CompositeImplicitAutograd") and not any(
         has_kernel(overload, key) for key in own_kernels
     )
@@ -221,6 +223,10 @@ def receives_lazy_tensors(overload: Overload) -> bool:
 
 def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:

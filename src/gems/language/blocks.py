@@ -82,7 +82,8 @@ def unravel(position, sizes):
 def is_within(index, size):
     """`0 <= index < size`, for a block of one vector.
 
-    Of a plain comparison the CPU back end works out how far it holds, which costs more than a mask does.
+    It is written so that the CPU back end does not recognise a comparison. For one, it would work out at run
+    time how many lanes are true, which on a single vector costs more than the mask.
     """
     return tl.minimum(tl.maximum(index, 0), size - 1) == index
 

@@ -10,6 +10,7 @@ _ROUNDER = tl.constexpr(1.5 * 2**23 + 127)  # Adding it leaves a biased exponent
 
 @triton.jit
 def polynomial(x, COEFFICIENTS: tl.constexpr, COUNT: tl.constexpr):
+    """By Horner's rule. The coefficients start with the lowest power's."""
     total = tl.full(x.shape, COEFFICIENTS[COUNT - 1], x.dtype)
     for k in tl.static_range(COUNT - 2, -1, -1):
         total = tl.fma(total, x, COEFFICIENTS[k])

@@ -99,6 +99,7 @@ class Array:
 
     @property
     def may_overlap_itself(self) -> bool:
+        """False if each stride steps past all that the smaller ones reach. True is no proof."""
         reach = 0
         for dim in reversed(self.memory_order):
             if self.shape[dim] > 1 and abs(self.strides[dim]) <= reach:

@@ -51,15 +51,18 @@ def limits(dtype: torch.dtype) -> tuple[int | float, int | float]:
 class Promotable(Protocol):
     @property
     def promotion(self) -> tuple[int, torch.dtype]:
-        """Its standing (0 with dimensions, 1 without, 2 for a Python number) and its dtype."""
+        """Its category (0 with dimensions, 1 without, 2 for a Python number) and its dtype."""
 
 
 def result_type(operands: Iterable[Promotable]) -> torch.dtype:
-    """An operand of lower standing matters only if it is of a higher kind: bool, integer, float."""
-    by_standing: dict[int, torch.dtype] = {}
-    for standing, dtype in (operand.promotion for operand in operands):
-        by_standing[standing] = torch.promote_types(by_standing.get(standing, dtype), dtype)
-    return max((dtype for _, dtype in sorted(by_standing.items())), key=_kind)
+    """torch's type promotion. It has three categories: tensors with dimensions, those without, and numbers.
+
+    An operand of a later category matters only if it is of a higher kind, in the order bool, integer, float.
+    """
+    by_category: dict[int, torch.dtype] = {}
+    for category, dtype in (operand.promotion for operand in operands):
+        by_category[category] = torch.promote_types(by_category.get(category, dtype), dtype)
+    return max((dtype for _, dtype in sorted(by_category.items())), key=_kind)
 
 
 def _kind(dtype: torch.dtype) -> int:

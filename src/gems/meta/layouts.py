@@ -65,7 +65,10 @@ def _unpadded_strides(shape: Sequence[int], order: Sequence[int]) -> Shape:
 
 
 def _iteration_order(shape: Shape, strides: Sequence[Sequence[int]]) -> list[int]:
-    """Outermost first. The first operand with an opinion on two dimensions decides between them."""
+    """The order in which TensorIterator's `reorder_dimensions` puts the dimensions, outermost first.
+
+    Two dimensions are ordered by their strides in the first operand that is broadcast along neither.
+    """
 
     def compare(inner: int, outer: int) -> int:
         for own in strides:

@@ -1,9 +1,9 @@
 """Symbolic sizes, with which one run of a planner makes a plan for a whole range of shapes.
 
-This is concolic execution. A `SymInt` has a value, from the call at hand, and records in a `Trace` the
-arithmetic that is done on it. Each comparison takes the branch that the value takes, and leaves a guard. Any
-other sizes that pass the guards would have led the planner along the same path, so the trace alone gives
-their plan.
+This is concolic execution, as in Godefroid, Klarlund and Sen's "DART" (2005). A `SymInt` has a value, from
+the call at hand, and records in a `Trace` the arithmetic that is done on it. Each comparison takes the branch
+that the value takes, and leaves a guard. Any other sizes that pass the guards would have led the planner
+along the same path, so the trace alone gives their plan.
 
 A `SymInt` is no subclass of `int`, so nothing reads its value unseen. Where Python needs a real integer, as
 an index or for a hash, the size is *specialised*: a guard fixes it at its value.

@@ -124,7 +124,7 @@ def decode(
 
 
 def _is_plain_sdpa(attention: Any, proof: Decoding) -> bool:
-    """The attention's own fusion vouches for its code, and for the rotation's."""
+    """While the attention's own patch holds, its code and its rotation's are still those that were proved."""
     if type(attention) is not proof.attention or not fusion_of(attention) or has_hub_kernels(attention):
         return False
     sdpa = getattr(sys.modules[proof.home], _REGISTRY)["sdpa"]

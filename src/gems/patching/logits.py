@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 _ADVICE = "a patched model computes no logits for its loss in training; pass keep_logits=True to gems.patch"
-# These go through all fields of an output, without needing any.
+# These modules read every field of an output, to copy or move it. They get no warning about the logits.
 _WALKERS = ("copy", "dataclasses", "torch", "transformers.utils")
 
 

@@ -1,6 +1,7 @@
-"""Fuses a causal language model's loss.
+"""Fuses a causal language model's loss with its last linear layer, so that the logits are never stored.
 
-The model's own `forward` runs, on a stand-in whose `lm_head` and `loss_function` differ.
+The model's own `forward` runs, but with a stand-in for `self`. The stand-in's `lm_head` returns
+`DeferredLogits`, and its `loss_function` hands those to `linear_cross_entropy`.
 """
 
 import inspect
@@ -15,7 +16,7 @@ from ..fused import cross_entropy, linear_cross_entropy
 from . import linear
 from .forwards import can_fuse, is_untouched, stock
 from .logits import DeferredLogits, without_logits
-from .loss_source import check_uses_of_self, only_bends_logits, tree_of
+from .loss_source import check_uses_of_self, only_scales_logits, tree_of
 from .proofs import Binding, Fusion, Unproven, module_of, original, probing, read, the_one_that_agrees
 
 _NAME = "ForCausalLMLoss"
@@ -42,7 +43,7 @@ def prove(model: Any, *, keep_logits: bool) -> Fusion:
     check_uses_of_self(tree)
     of_loss = _prove_loss(model.loss_function)
     skips_head = not keep_logits and isinstance(getattr(model, "lm_head", None), nn.Module)
-    skips_head = skips_head and only_bends_logits(tree)
+    skips_head = skips_head and only_scales_logits(tree)
     bindings = binding, *of_loss, original(F, "cross_entropy")[0], linear.binding()
     op = "linear_cross_entropy" if skips_head else "cross_entropy"
     return Fusion(op, partial(_forward, _Form(of_loss[0], skips_head)), bindings)

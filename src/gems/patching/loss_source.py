@@ -37,7 +37,7 @@ def check_uses_of_self(tree: ast.FunctionDef) -> None:
         raise Unproven("its forward does more with the model than read its attributes")
 
 
-def only_bends_logits(tree: ast.FunctionDef) -> bool:
+def only_scales_logits(tree: ast.FunctionDef) -> bool:
     """Whether `lm_head`'s result only meets what `DeferredLogits` takes, the loss and the model's output."""
     heads = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr == "lm_head"]
     calls = [

@@ -121,7 +121,10 @@ class Word(NamedTuple):
 
 
 def read(owner: Any, name: str, vocabulary: str, *, unread: Collection[str] = ()) -> list[Binding]:
-    """Takes the first two steps for a function, and for the helpers that it calls, but not the `unread`."""
+    """Takes steps 1 and 2 for a function and the helpers that it calls, except those named in `unread`.
+
+    `vocabulary` lists the globals and attributes that they may use: a recipe's `_WORDS`.
+    """
     bindings: list[Binding] = []
     pending, seen = [(owner, name)], {name, *unread}
     while pending:

@@ -43,7 +43,7 @@ def memory_guards(
     written: Collection[Buffer],
     may_coincide: Collection[tuple[Buffer, Buffer]],
 ) -> Iterator[Guard]:
-    """Against memory that kernels must not touch, among the arguments whose addresses they get."""
+    """Guards that the arguments which kernels address have memory, and that no output overlaps another."""
     buffers = [each for each in addressed if each.is_argument and layouts[each].numel]
     outputs = [each for each in buffers if each in written]
     if buffers:

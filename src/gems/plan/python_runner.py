@@ -38,7 +38,7 @@ class PythonRunner:
         self.scope: dict[str, Any] = {"__builtins__": builtins}
         self.names: dict[Buffer | steps.HostCall, str] = {}
         self.layouts: dict[Buffer, Array] = {}
-        self.has_run = False  # In part: the rest of the plan then holds for this call alone.
+        self.has_run = False  # Whether a part has. The rest of the plan then holds for this call alone.
 
     def function(self, plan: Plan) -> Callable[..., Any]:
         """Takes the call's arguments, and returns its result or raises `Declined` or `Stale`."""
@@ -235,7 +235,9 @@ def _any_read_only(tensors: list[torch.Tensor]) -> bool:
 
 
 def _any_overlap(starts: list[int], facts: list[tuple[int, bool]]) -> bool:
-    """`facts` has each span's size, and whether it is written."""
+    """Sweeps the spans in the order of their addresses. `facts` has each one's size, and whether it is
+    written.
+    """
     end_of_any = end_of_written = 0
     for start, (size, is_written) in sorted(zip(starts, facts, strict=True)):
         if start < (end_of_any if is_written else end_of_written):

@@ -32,7 +32,7 @@ class Guard:
 
 @dataclass(frozen=True, eq=False)
 class InRange(Guard):
-    """Of a float range, infinities and NaN are part too."""
+    """Infinities and NaN count as within a range of floats."""
 
     value: Deferred
     least: int | float
@@ -63,7 +63,7 @@ class Distinct(Guard):
 
 @dataclass(frozen=True, eq=False)
 class Writable(Guard):
-    """None is an inference tensor, unless inference mode is on."""
+    """No buffer is an inference tensor, unless inference mode is on."""
 
     buffers: Sequence[Buffer]
 
@@ -86,7 +86,7 @@ class Disjoint(Guard):
 
 @dataclass(frozen=True, eq=False)
 class AllDisjoint(Guard):
-    """None that is written overlaps any other. For so many that sorting beats comparing each pair."""
+    """No written buffer overlaps any other. For so many buffers that sorting beats comparing each pair."""
 
     buffers: Sequence[Buffer]
     written: frozenset[Buffer]

@@ -19,6 +19,7 @@ SMALLEST_BLOCK = 128 << 10  # glibc reuses smaller ones well.
 _PAGE = 4096
 _CHUNK = 2 << 20  # A huge page: the unit in which memory is kept or given back.
 _HEADER = 64  # Before a block's data, with its size. It keeps the alignment that torch promises.
+# The free memory that is kept before any has proved useful: enough for a small model's activations.
 _FIRST_ALLOWANCE = 16 << 20
 _SHARE_OF_PEAK = 16
 _UNTOUCHED, _RESIDENT, _GIVEN_BACK = range(3)
@@ -51,7 +52,10 @@ class Arena(Struct):
 
 
 def reserve(arena: Arena, size: int) -> bool:
-    """Takes addresses and no memory. False if the system refuses, or counts addresses against a limit."""
+    """Takes addresses and no memory. False if the system refuses, or counts addresses against a limit.
+
+    The table of holes and the chunks' states lie in the same mapping, before the blocks.
+    """
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return False
     size -= size % _CHUNK

@@ -21,7 +21,8 @@ from .native import (
 )
 from .threads import Cursor, Launch, Team
 
-_MOST_BETWEEN_BARRIERS = 4  # Of the launches that are threaded. Each needs cursors of its own.
+# The most threaded launches that run without a barrier between them. Each needs cursors of its own.
+_MOST_BETWEEN_BARRIERS = 4
 
 
 class Patch(Struct):

@@ -35,6 +35,8 @@ FAULT_BITS = 16
 _CACHE_LINE = 64
 # Small pages fall on a cache's sets unevenly, so a product's blocks would fill only part of L2.
 _HUGE_PAGE, _WORTH_A_HUGE_PAGE = 2 << 20, 256 << 10
+# A thread takes its share in this many pieces: few enough that the atomic counter costs little, and enough
+# that others can take over the rest of a slow thread's.
 _BATCHES_IN_A_SHARE = 16
 _SOFT_PAUSE = 1  # omp_pause_soft
 
@@ -151,6 +153,7 @@ def run_programs(launch: Launch, first: int, end: int) -> int:
 
 
 def work(team: Team) -> None:
+    """What each thread of the team runs: its own share of the programs, then what is left of the others'."""
     me, batch = thread_number(), team.programs // team.threads // _BATCHES_IN_A_SHARE + 1
     for turn in range(team.threads):
         owner = (me + turn) % team.threads

@@ -22,7 +22,9 @@ from ..plan.launch import launch
 from .operands import Operands
 from .tile_config import RowTiles
 
+# One AVX2 vector. A tile with a shorter side is not worth transposing in registers.
 _SHORTEST_TRANSPOSED_SIDE = 8
+# A dimension of this size fills a few vectors, so it can take the place of a row that is too short.
 _LONG_SIDE = 32
 
 
@@ -103,6 +105,7 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
 
 
 def _arrange(shape: Shape, arrays: list[Array]) -> tuple[str, Shape, list[Shape]]:
+    """The kind of layout, for the tile table, and the merged sizes and strides, with the tile's two last."""
     order = arrays[0].memory_order
     sizes, strides = coalesce(
         [shape[dim] for dim in order], [array.permute(order).strides for array in arrays]

@@ -1,7 +1,8 @@
-"""Random numbers from Philox4x32-10.
+"""Random numbers from Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
 
-Each call draws a fresh key from torch's generator, with torch's own kernel. So seeds, saved states and
-CUDA graphs work as they do in torch. An element's value depends on the key and its position alone.
+Philox turns a key and a counter into four random words, so elements are independent of each other. Each call
+draws a fresh key from torch's generator, with torch's own kernel. So seeds, saved states and CUDA graphs work
+as they do in torch. An element's value depends on the key and its position alone.
 """
 
 import math
@@ -56,6 +57,10 @@ def _taylor(square, FIRST: tl.constexpr):
 
 @triton.jit
 def _box_muller(u, v):
+    """Two normal numbers from two uniform ones (Box and Muller, 1958).
+
+    The sine and cosine come from those of half the angle, which is small enough for a short series.
+    """
     radius, half = libdevice.sqrt(-2 * libdevice.log(u)), (v - 0.5) * 3.141592653589793
     if half.dtype == tl.float64:
         cosine, sine = libdevice.cos(half), libdevice.sin(half)

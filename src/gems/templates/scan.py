@@ -1,7 +1,7 @@
 """One kernel for every scan along a dimension of arrays of any strides.
 
 A program scans a tile at a time and carries the total along. Where a row is split into parts, their
-totals are found and scanned first, and each part starts from those before it.
+totals are found and scanned first, and each part starts from those before it: "reduce, then scan".
 """
 
 from collections.abc import Sequence

@@ -34,7 +34,7 @@ def _moments_of_tile(x, active, count, AXIS: tl.constexpr):
 
 @triton.jit
 def _merge_moments(count, mean, squares, other_count, other_mean, other_squares):
-    """Chan's formula for the moments of two groups together."""
+    """The moments of two groups together, by the pairwise update of Chan, Golub and LeVeque (1979)."""
     total, gap = count + other_count, other_mean - mean
     share = tl.where(count == 0, 1, other_count / total)
     return total, mean + gap * share, squares + other_squares + gap * (count * share) * gap
@@ -91,6 +91,8 @@ def exponentials(dtype: torch.dtype, finish: JITFunction, prepare: JITFunction |
     """Its fields are the row's maximum and the sum of `exp(x - maximum)`.
 
     The maximum is kept finite, so the sum is 0 for a row of -inf, and infinite for one that holds inf.
+
+    Totals are merged as in Milakov and Gimelshein's "Online normalizer calculation for softmax" (2018).
     """
     identity = [limits(dtype)[0], 0]
     return Reduction(_merge_exponentials, identity, [dtype] * 2, prepare, finish, _exponentials_of_tile)

@@ -40,9 +40,9 @@ from ..interop.torch_internals import (
     has_kernel,
     is_dense,
     is_mutating,
+    tensors_in,
     type_of,
 )
-from .results import tensors_in
 
 _DECLINED = "declined by gems' kernel"
 # The parts of a report, in order.

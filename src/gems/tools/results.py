@@ -6,13 +6,9 @@ from typing import Any
 
 import torch
 
-from ..interop.torch_internals import tree_leaves, tree_map_only
+from ..interop.torch_internals import tensors_in, tree_map_only
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def bytes_moved(*trees: Any) -> int:

@@ -15,9 +15,12 @@ from ..interop.torch_internals import keep_busy
 
 Call = Callable[[], Any]
 
+# A CPU's time is the median of up to this many batches, which drops those that an interruption slowed.
 _BATCHES = 15
+# Untimed calls before a CPU's batches: twice as many as the heap takes to settle after a switch.
 _SETTLING_CALLS = 40
 _MOST_QUEUED_CALLS = 50  # A full launch queue would block the host, and be timed as its work.
+# About a GPU's clock. It only sizes the wait that keeps the device busy while a call is queued.
 _CYCLES_PER_SECOND = 2e9
 
 

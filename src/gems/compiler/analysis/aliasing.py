@@ -1,4 +1,9 @@
-"""Which pointers may reach the same memory."""
+"""Which pointers may reach the same memory.
+
+The analysis ignores the order of ops, and keeps a union-find structure: each op that derives one pointer from
+another joins their groups. It is the unification of Steensgaard's "Points-to analysis in almost linear time"
+(1996), without following pointers through memory.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -6,7 +6,7 @@ from ..ir import Op
 
 
 def identity_of(reduce: Op) -> int | float | None:
-    """The value that the combiner leaves its other operand unchanged with, if one is known."""
+    """The neutral element of the combiner, such as 0 for a sum; None if it is not known to have one."""
     region, element = reduce.regions[0], reduce.operands[0].element
     combiner = region.ops[0]
     is_plain = (
@@ -27,7 +27,7 @@ def identity_of(reduce: Op) -> int | float | None:
 
 
 def absorbs_repeats(reduce: Op, constant: int | float | None) -> bool:
-    """Whether taking in this value many times gives the same as taking it in once."""
+    """Whether combining the total with this value many times gives the same as doing so once."""
     if constant is None or (identity := identity_of(reduce)) is None:
         return False
     return constant == identity or reduce.regions[0].ops[0].name.startswith(("max", "min", "and", "or"))

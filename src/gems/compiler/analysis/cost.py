@@ -1,9 +1,13 @@
-"""Rough instruction counts, for the choice between computing a block again and storing it."""
+"""Rough instruction counts, for the choice between computing a block again and storing it.
+
+The unit is one simple vector instruction, such as an addition. The figures need only rank the ops.
+"""
 
 from ..ir import Op, Region, Value, lane_axis
 from ..opset import BUFFER_VIEWS, ELEMENTWISE, LAZY, VIEWS
 from .steps import DIVISIONS, Steps
 
+# A gather loads each lane by itself.
 GATHER = 12
 _SLOW = {
     **dict.fromkeys(("divf", "precise_divf", "approx_divf", "sqrt", "precise_sqrt", "rsqrt"), 6),
@@ -12,12 +16,14 @@ _SLOW = {
     **dict.fromkeys((*DIVISIONS, "gather"), GATHER),
     **dict.fromkeys(("truncf", "fp_to_fp", "mulhiui"), 4),
 }
+# A value that is used twice is counted twice, so the cost of a deep formula would grow exponentially.
 _CEILING = 1000
 
 
 class Costs:
     def __init__(self, body: Region) -> None:
         self.steps = Steps()
+        # For each block, the cost of computing it from scratch: its own op and all the lazy ones behind it.
         self.from_sources: dict[Value, int] = {}
         for op in body.walk():
             if op.name in LAZY and op.result.shape:
@@ -39,7 +45,11 @@ class Costs:
         return self._step(access.operands[0]) not in (0, 1)
 
     def is_index(self, op: Op) -> bool:
-        """Evenly spaced integers or pointers, or a mask made of them: formulas worth keeping."""
+        """Whether it gives evenly spaced integers or pointers, or a mask made of them.
+
+        These count as free, so that they are never stored: only from the formula can codegen tell that an
+        access is contiguous.
+        """
         if not op.results or op.result.element.is_float or op.name not in ELEMENTWISE | VIEWS:
             return False
         if op.name == "cmpi":

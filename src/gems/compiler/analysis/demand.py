@@ -10,7 +10,8 @@ from ..opset import ELEMENTWISE, mask_of
 from .extents import REINDEXING, Extents, true_extents
 from .steps import constant_of, operand_axis
 
-# By an operand's position. None: no use of what it becomes has been seen so far.
+# What an op demands of its operands, by position. None: nothing so far, since no use of its result has been
+# seen.
 _Demands = dict[int, Extents | None]
 _WITH_RULES = ELEMENTWISE | REINDEXING | {"copy", "interleave", "dot", "reduce"}
 
@@ -33,6 +34,7 @@ def demanded_extents(body: Region) -> dict[Value, Extents]:
 
 
 def _union(first: Extents, second: Extents) -> Extents:
+    """What covers both demands. An axis on which they disagree is demanded in full."""
     return {axis: extent for axis, extent in first.items() if second.get(axis) == extent}
 
 

@@ -33,6 +33,7 @@ class _Ramp(NamedTuple):
 
 
 def true_extents(mask: Value | None) -> Extents:
+    """Where a mask such as `start + arange < limit` can be true."""
     if mask is None or mask.op is None or not mask.shape:
         return {}
     op = mask.op
@@ -48,6 +49,7 @@ def true_extents(mask: Value | None) -> Extents:
 
 
 def nonzero_extents(value: Value) -> Extents:
+    """Where a block can be other than zero, because it comes from a masked load that fills in zeros."""
     if op := producer(value, *_KEEPING_ZERO):
         return nonzero_extents(op.operands[0])
     if op := producer(value, *REINDEXING):
@@ -64,6 +66,7 @@ def is_positive_zeros(value: Value) -> bool:
 
 
 def _seen_through(view: Op, extents: Extents) -> Extents:
+    """The extents of a view's operand, on the axes of its result."""
     sources = {axis: operand_axis(view, axis) for axis in range(len(view.result.shape))}
     return {
         axis: extents[source] for axis, source in sources.items() if source is not None and source in extents

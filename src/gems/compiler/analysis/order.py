@@ -35,5 +35,8 @@ class Order:
             yield reader
 
     def horizon(self, value: Value, reader: Op) -> int:
-        """The last position that may run before `reader` has finished with `value`."""
+        """The last position at which `value` must still be live for `reader`.
+
+        That is the end of any loop or branch around the reader that does not also hold the definition.
+        """
         return max((self.end[op] for op in self.crossed(value, reader)), default=self.position[reader])

@@ -18,6 +18,7 @@ class Unknown(Enum):
 Step = int | Literal[Unknown.STEP] | None
 DIVISIONS = ("divsi", "divui", "remsi", "remui")
 RESIZES = ("extsi", "extui", "trunci")
+# The fp32 lanes of the widest vector. With a smaller divisor, `i % n` wraps round within a vector.
 _SHORTEST_PERIOD = 16
 
 

@@ -7,6 +7,7 @@ from ..opset import CONTROL_FLOW, LOOPS
 from .cost import Costs
 from .steps import constant_of
 
+# For a loop whose bounds are known only at run time.
 _GUESSED_TRIPS = 16
 
 

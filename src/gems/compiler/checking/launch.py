@@ -1,4 +1,7 @@
-"""The state of one checked launch, and the error that explains its fault."""
+"""The state of one checked launch, and the error that explains its fault.
+
+routine.py describes the shadows, cells and stamps.
+"""
 
 import math
 import threading
@@ -16,6 +19,7 @@ from .routine import ACCESSES, STAMP_STEP, Extent, State
 Grid = tuple[int, int, int]
 
 _LAST_STAMP = (1 << 31) - 1
+# 256 MiB. A larger shadow is freed as soon as a launch needs less.
 _CELLS_WORTH_KEEPING = 1 << 26
 _EVERYWHERE = (0, (1 << 63) - 1)
 

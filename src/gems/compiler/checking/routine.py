@@ -22,6 +22,7 @@ STAMP_STEP = len(ACCESSES)
 MASKED_OFF = -(1 << 63)  # In place of an address.
 
 _REPEATED_STORE, _LOAD, _, _STORE = range(len(ACCESSES))
+# One AVX2 vector.
 _CELLS_AT_ONCE = 8
 
 # The 64-bit words of the state, which an `Extent` for each argument follows.

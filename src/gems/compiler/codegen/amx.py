@@ -1,6 +1,8 @@
 """`dot` in Intel's Advanced Matrix Extensions, whose eight registers each hold a matrix, called a tile.
 
-Four hold totals, as a square of two by two. Two hold parts of the left operand, and two of the right.
+Four hold totals, as a square of two by two. Two hold parts of the left operand, and two of the right, so four
+loads feed four products. Intel's Software Developer's Manual defines the instructions, and under LDTILECFG
+the layout of their configuration.
 """
 
 import struct

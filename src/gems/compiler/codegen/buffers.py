@@ -21,12 +21,12 @@ def row_major(shape: Shape) -> tuple[int, ...]:
 
 
 def words_in(elements: Reg | int, group: int) -> Reg | int:
-    """A word that is only begun counts too."""
+    """`elements / group`, rounded up."""
     return elements // group if isinstance(elements, int) else (elements + (group - 1)).binary("sdiv", group)
 
 
 def rounded_up(extent: Reg | int, multiple: int) -> Reg | int:
-    """A whole dimension stays as it is. Any other extent becomes at least one `multiple`."""
+    """A run-time extent, rounded up to a positive multiple. An int is a block's size, and stays."""
     if isinstance(extent, int):
         return extent
     return (extent.intrinsic("smax", 1) + (multiple - 1)).binary("udiv", multiple) * multiple
@@ -66,7 +66,7 @@ class Buffer:
 
     @property
     def panel(self) -> int:
-        """0 where there is only one."""
+        """The width of a panel; 0 if the whole block is one."""
         return self.layout.panel % self.shape[-1]
 
     def address(self, coordinates: Sequence[Reg]) -> Reg:
@@ -90,7 +90,7 @@ class Buffer:
         return value.cast("trunc", register_type(self.element))
 
     def load(self, address: Reg, lanes: int) -> Reg:
-        """Neighbours of this buffer's type, wherever they lie."""
+        """A vector of this buffer's element type, from any address."""
         return address.load(self.stored_type, lanes).cast("trunc", register_type(self.element))
 
     def gather(self, coordinates: Sequence[Reg]) -> Reg:
@@ -134,5 +134,6 @@ class Arena:
 
 def _footprint(element: Element, shape: Shape) -> int:
     size = max(CACHE_LINE, math.prod(shape) * element.size)
-    # Buffers that start a multiple of 4 KiB apart would fight over the same cache sets.
+    # Buffers that start a multiple of 4 KiB apart would fight over the same cache sets. An odd
+    # number of lines between them shifts each onto other sets.
     return size + 3 * CACHE_LINE if size >= 2048 else size

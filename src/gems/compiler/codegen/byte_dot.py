@@ -32,7 +32,7 @@ def _in_one_register(codes: Reg, values: Reg, total: Reg, target: Target) -> Reg
 
 
 def _without_instruction(codes: Reg, values: Reg) -> Reg:
-    """Multiplies in lanes of 16 bits, which every CPU has."""
+    """Multiplies the low and the high byte of each 16-bit lane, which every CPU can, and adds neighbours."""
     a, b = (each.splat(each.lanes or 1).reinterpret("i16") for each in (codes, values))
     pairs = ((a & 0xFF) * (b << 8 >> 8) + (a >> 8) * (b >> 8)).reinterpret("i32")
     sums = (pairs << 16 >> 16) + (pairs >> 16)

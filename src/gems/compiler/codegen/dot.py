@@ -1,4 +1,9 @@
-"""`dot`: a tile of accumulators stays in registers while a panel of B streams from the L1 cache."""
+"""`dot`: a tile of accumulators stays in registers while a panel of B streams from the L1 cache.
+
+This is the inner kernel of Goto and van de Geijn's "Anatomy of high-performance matrix multiplication"
+(2008). At each step along K it loads one row of the panel as vectors, broadcasts one element for each row of
+the tile, and multiplies every pair. The blocking for the outer caches is the Triton kernel's own tiling.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +20,9 @@ from .indexing import LANES, each_position
 from .panel import Panel
 from .registers import Reg, interleaved, joined
 
+# Steps along K in one turn of the loop, which share its counter and its address arithmetic.
 _UNROLL = 4
+# Up to this many passes over the left operand, reading it in place is cheaper than copying it first.
 _FEW_PANELS = 4
 
 
@@ -54,7 +61,8 @@ def _left_operand(context: Context, op: Op, batch: list[Reg], rows: Reg, steps: 
         return
     unroll = TILE_SIDE if instruction.is_amx else _UNROLL
     depth = rounded_up(steps, min(unroll, block.shape[-1] // instruction.group)) * instruction.group
-    # Distant rows share few of a cache's sets, so a copy pays if many panels read it. AMX outruns any copy.
+    # Rows that lie far apart fall on the same cache sets and evict each other. So a compact copy pays if
+    # many panels read them, except with AMX, whose product takes less time than the copy.
     panels = op.result.shape[-1] // Layout.of(op.operands[1]).panel
     may_stay = instruction.is_amx or panels <= _FEW_PANELS
     spare = context.arena.allocate(block.element, block.shape)
@@ -124,12 +132,18 @@ class _VectorPanel(Panel):
         return totals
 
     def _in_registers(self, rows: list[Reg]) -> list[Reg]:
-        """A register of two rows holds a square of totals."""
+        """Rows of totals in the order of the registers. ARM's matrix instructions hold a 2 x 2 square in
+        each.
+        """
         corrected = [row - self.excess if self.excess else row for row in rows]
         return interleaved(corrected, run=len(rows)).pieces(self.lanes)
 
     def _excess(self) -> Reg:
-        """What the 128 that was added to every element on the left adds to each column."""
+        """128 times each column's sum.
+
+        `vpdpbusd` takes its left operand as unsigned, so 128 was added to each of its elements. The totals
+        start that much lower.
+        """
         totals = [
             Slot.holding(self.code.constant("i32", 0, self.lanes)) for _ in range(self.width // self.lanes)
         ]

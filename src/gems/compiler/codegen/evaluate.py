@@ -12,7 +12,11 @@ from .registers import Reg
 
 
 class Evaluator:
-    """For single elements. It emits its code where it was created, which hoists it out of later loops."""
+    """Evaluates single elements; vectors.py has the subclasses for vectors.
+
+    It emits its code at the place where it was created, which hoists that out of any loop that is opened
+    later.
+    """
 
     lanes = 0
 

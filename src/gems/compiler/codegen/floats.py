@@ -71,7 +71,8 @@ def narrow(x: Reg, element: Element, target: Target, toward_zero: bool = False) 
     if element.bits == 32:
         return _f32_toward_zero(x) if toward_zero else x.cast("fptrunc", "float")
     if x.bits == 64:
-        # An inexact result is made odd, so that the second rounding cannot meet a false tie.
+        # Rounding to odd: an inexact result gets its last bit set, so that the second rounding cannot meet
+        # a false tie. See Boldo and Melquiond, "When double rounding is odd" (2005).
         truncated = _f32_toward_zero(x)
         inexact = truncated.cast("fpext", "double").compare("one", x)
         x = (truncated.bitcast("i32") | inexact.cast("zext", "i32")).bitcast("float")
@@ -132,7 +133,12 @@ def _add_half_ulp(bits: Reg, dropped: int) -> Reg:
 
 
 def _encode(x: Reg, element: Element, toward_zero: bool) -> Reg:
-    """As on a GPU, a finite value beyond an fp8 format's range becomes its largest."""
+    """Converts fp32 to a narrow format with integer arithmetic.
+
+    A normal number has its exponent rebiased and its low bits dropped. A subnormal one is counted in units of
+    the smallest, and rounded by adding and subtracting 2^23. As on a GPU, a finite value beyond an fp8
+    format's range becomes its largest.
+    """
     form, sign = _format(element), 1 << (element.bits - 1)
     size, dropped = x.intrinsic("fabs"), 23 - form.mantissa
     rebiased = size.bitcast("i32") - ((127 - form.bias) << 23)

@@ -27,7 +27,8 @@ def lower_transpose(context: Context, op: Op) -> None:
     grain = panel or min(_DEEPEST_STEP, source.shape[across])
     rows = rounded_up(context.extent(op, "rows", source.shape[across]), grain)
     steps = _words_read(context.extent(op, "columns", source.shape[along]), words.shape[-1], group)
-    # A square that used part of each cache line would need them to stay, though they may share one set.
+    # A square that reads only part of each cache line needs those lines again for the next square. In place
+    # they may all fall on one cache set and be evicted by then, so such rows are copied.
     takes_whole_lines = side * words.element.size >= CACHE_LINE and source.element.bits > 1
     with (
         each_position(code, source.shape, skip=[along, across]) as corner,
@@ -48,12 +49,16 @@ def lower_transpose(context: Context, op: Op) -> None:
 
 
 def _words_read(depth: Reg | int, words: int, group: int) -> Reg | int:
-    """By a `dot` along its inner dimension. It takes at most as many at a time as an AMX tile has."""
+    """How many words of its inner dimension a `dot` may read, in steps of up to an AMX tile's."""
     return rounded_up(words_in(depth, group), min(TILE_SIDE, words))
 
 
 def _transposed(rows: list[Reg]) -> list[Reg]:
-    """Squares of four within each 128 bits, where shuffles are cheapest, then ever larger blocks."""
+    """Transposes a square of vectors with shuffles.
+
+    First each 4 x 4 square within 128 bits is transposed, since shuffles that stay there are cheapest. Then
+    the off-diagonal blocks of 4, 8 and so on are swapped.
+    """
     side = len(rows)
 
     def shuffled(a: Reg, b: Reg, pattern: tuple[int, ...]) -> Reg:

@@ -1,4 +1,10 @@
-"""Works out, at run time, how far along a row addresses stay evenly spaced and masks stay true."""
+"""Works out, at run time, how far along a row addresses stay evenly spaced and masks stay true.
+
+It is induction variable analysis, along the lanes. An integer block is described as `base + k * step`,
+starting from `arange` and following sums and products. `i % n` and `i // n` keep that form only until their
+next jump, which bounds its *extent*. A comparison of two such blocks holds for a number of lanes that one
+division gives.
+"""
 
 import operator
 from collections.abc import Callable
@@ -13,7 +19,9 @@ from .indexing import LANES, Index, operand_index
 from .registers import Reg
 
 _MIRRORED = {"gt": "lt", "ge": "le"}
+# A mask whose sides approach each other faster is not analysed, so that counting its lanes cannot overflow.
 _LONGEST_MASK_STEP = 1024
+# An extent that stands for "to the end": longer than any row, and far from overflowing 64 bits.
 _FAR = 1 << 40
 
 
@@ -24,8 +32,8 @@ class Linear:
     base: Reg
     step: Reg
     extents: tuple[Reg, ...] = ()
-    # The integers that were extended or divided on the way here. Should one wrap round, this value jumps.
-    # Masks check for that. Addresses do not, or no loop could do without a masked version.
+    # The integers that were extended or divided on the way here. If one of them overflows, this value jumps.
+    # Masks are checked for that. Addresses are not, or every loop would need a version with gathers.
     sources: tuple["Linear", ...] = ()
 
 

@@ -10,11 +10,17 @@ from .reductions import AcrossRows, AlongRow
 from .rows import Row
 from .vectors import UnmaskedEvaluator, VectorEvaluator
 
-_LIGHT, _HEAVY = 80, 300  # Costs of a loop's body, in the units of analysis/cost.py.
+# Costs of a loop's body, in the units of analysis/cost.py. A light one is unrolled over four registers, a
+# heavy one not at all, and the rest over two.
+_LIGHT, _HEAVY = 80, 300
 
 
 def vector_width(context: Context, ops: set[Op]) -> int:
-    """Several registers at a time hide latency, even where some spill. A long body compiles too slowly."""
+    """The lanes that one turn of a loop takes.
+
+    Several registers at a time hide the latency of each instruction, even where some spill. But unrolling a
+    long body makes it too slow to compile.
+    """
     costs, lanes = context.storage.costs, context.target.lanes
     if any(op.name == "gather" or (op.name in ("load", "store") and costs.is_scattered(op)) for op in ops):
         return lanes
@@ -23,6 +29,7 @@ def vector_width(context: Context, ops: set[Op]) -> int:
 
 
 def lower_nest(context: Context, nest: Nest) -> None:
+    """Loops over all axes but the lane axis, and has rows.py walk along that."""
     axis = lane_axis(nest.shape)
     wide = vector_width(context, context.schedule.evaluated_ops(nest.statements))
     if any(op.name in ("reduce", "store") for op in nest.statements):

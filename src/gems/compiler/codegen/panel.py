@@ -1,4 +1,4 @@
-"""The columns of a product that one panel of its right operand gives."""
+"""What the vector and the AMX lowerings of `dot` share: the product with one panel of the right operand."""
 
 from abc import ABC, abstractmethod
 

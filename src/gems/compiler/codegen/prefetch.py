@@ -15,7 +15,8 @@ from ..optimisations import Optimisation
 from ..schedule import Nest
 from .context import Context
 
-_LEAD = 1024  # Bytes.
+# In bytes: far enough to cover memory's latency, and short beside a row.
+_LEAD = 1024
 
 
 def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:

@@ -30,6 +30,7 @@ def combine(context: Context, op: Op, left: list[Reg], right: list[Reg]) -> list
 def combine_unless_first(
     context: Context, op: Op, is_first: Reg, left: list[Reg], right: list[Reg]
 ) -> list[Reg]:
+    """For a combiner without a neutral element, whose total starts as the first value."""
     return [
         is_first.select(new, both) for new, both in zip(right, combine(context, op, left, right), strict=True)
     ]

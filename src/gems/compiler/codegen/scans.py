@@ -1,4 +1,4 @@
-"""`scan`, from buffers to buffers."""
+"""`scan`, from buffers to buffers: a vector at a time, carrying the running total along."""
 
 from ..analysis.combiners import identity_of
 from ..ir import Op, lane_axis
@@ -48,7 +48,10 @@ def lower_scan(context: Context, op: Op) -> None:
 
 
 def _scan_lanes(context: Context, op: Op, values: list[Reg]) -> list[Reg]:
-    """Sklansky's scan: in each round, the upper half of a group takes in the total of the lower."""
+    """Scans one vector in log2(lanes) rounds. In each, the upper half of a group adds the total of the lower.
+
+    This is the prefix network of Sklansky's "Conditional-sum addition logic" (1960).
+    """
     lanes, half = values[0].lanes, 1
     while half < lanes:
         lower_total = [(lane & -2 * half) + half - 1 for lane in range(lanes)]

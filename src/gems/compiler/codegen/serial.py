@@ -3,7 +3,7 @@
 import time
 
 from ..ir import Op, Value
-from ..opset import mask_of, operand_named
+from ..opset import RELAXED, mask_of, operand_named
 from . import floats
 from .builder import Builder
 from .context import Context
@@ -12,7 +12,6 @@ from .indexing import each_position
 from .registers import Reg
 
 _UPDATES = dict(enumerate("and or xor add fadd max min umax umin xchg".split(), 1))
-_RELAXED = 1
 
 
 def lower_atomic(context: Context, op: Op) -> None:
@@ -57,7 +56,7 @@ def _nanoseconds(code: Builder) -> Reg:
 def _atomic(context: Context, op: Op, pointer: Reg, operands: list[Reg]) -> Reg:
     code, element = context.code, op.operands[0].element.pointee
     assert element is not None
-    ordering = "monotonic" if op.attributes.get("sem") == _RELAXED else "seq_cst"
+    ordering = "monotonic" if op.attributes.get("sem") == RELAXED else "seq_cst"
     held, bits = floats.register_type(element), f"i{element.bits}"
 
     def fetch() -> Reg:

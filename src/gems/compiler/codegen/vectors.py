@@ -13,7 +13,9 @@ from .indexing import LANES, Index, operand_index
 from .linear import Linear, MaskRun, RowAnalysis
 from .registers import Reg
 
-_STREAM_LEAD = 4096  # Bytes.
+# In bytes. It is one page, since the CPU's own prefetcher stops at the end of each.
+_STREAM_LEAD = 4096
+# The arguments of `llvm.prefetch`: for reading, with locality 2, as data.
 _READ_DATA_INTO_L2 = (0, 2, 1)
 
 

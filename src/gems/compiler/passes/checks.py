@@ -2,9 +2,7 @@
 
 from ..checking import Check
 from ..ir import Op, Region, Value, make, producer
-from ..opset import ATOMICS, LAZY, Effect, does, mask_of
-
-_RELAXED = 1
+from ..opset import ATOMICS, LAZY, RELAXED, Effect, does, mask_of
 
 
 def insert_checks(body: Region, checks: Check) -> None:
@@ -26,7 +24,7 @@ def insert_checks(body: Region, checks: Check) -> None:
 def _check(access: Op, used: set[Value], checks: Check) -> Op:
     is_atomic, mask = access.name in ATOMICS, mask_of(access)
     is_volatile = bool(access.attributes.get("isVolatile"))
-    is_ordered = is_atomic and access.attributes.get("sem") != _RELAXED
+    is_ordered = is_atomic and access.attributes.get("sem") != RELAXED
     # A lock or a flag: the program waits for an ordered atomic, or acts on what it has returned.
     is_awaited = access.name == "atomic_poll" or not used.isdisjoint(access.results)
     attributes = {

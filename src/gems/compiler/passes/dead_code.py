@@ -1,4 +1,6 @@
-"""Drops the ops that nothing depends on."""
+"""Drops the ops that nothing depends on. In SSA form, one backward sweep meets every use before its
+definition.
+"""
 
 from ..ir import Region, Value
 from ..opset import TERMINATORS, must_run

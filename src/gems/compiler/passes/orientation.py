@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from ..analysis.steps import Steps
 from ..ir import Op, Region, Value, lane_axis, make, producer
 
+# codegen/layout.py transposes in squares of at least four by four.
 _SHORTEST_AXIS = 4
 
 

@@ -54,7 +54,8 @@ class _Expander(OpBuilder):
         if packed_axis != self.last:
             pairs = self.last_axes_swapped(pairs)
         codes = self.cast("extui", self.merged(pairs, packed_axis), I16)
-        # With its fields in the places of fp16's, a number is only too small by the difference of the biases.
+        # Its sign, exponent and mantissa move to where fp16 has them. The value is then too small by 2^14,
+        # since fp16's exponent has a bias of 15 and e2m1's of 1.
         sign = self.apply("shli", self.apply("andi", codes, 0b1000), 12)
         magnitude = self.apply("shli", self.apply("andi", codes, 0b0111), 9)
         small = self.cast("bitcast", self.apply("ori", sign, magnitude), F16)

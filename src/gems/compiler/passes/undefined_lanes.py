@@ -1,8 +1,9 @@
 """Checked mode: stops a program when a lane that a load has left undefined reaches a result.
 
-As in MemorySanitizer, each value that may hold such lanes gets a shadow of its shape, which is computed
-beside it. A lane of the shadow is 0 where the value is defined, and else the number of a load that is to
-blame. Assertions look at the shadows of what is stored, of addresses, and of what decides a branch.
+As in MemorySanitizer (Stepanov and Serebryany, 2015), each value that may hold such lanes gets a shadow of
+its shape, which is computed beside it. A lane of the shadow is 0 where the value is defined, and else the
+number of a load that is to blame. Assertions look at the shadows of what is stored, of addresses, and of what
+decides a branch.
 """
 
 from collections.abc import Sequence
@@ -114,7 +115,10 @@ class _Shadowing(OpBuilder):
             self._check("this condition", op.operands[0])
 
     def _check_address_of_load(self) -> None:
-        """One that is kept in range, or whose mask is undefined too, only makes the result undefined."""
+        """Only an address that could lie far outside its tensor is a fault.
+
+        One that is clamped into range, or whose mask is undefined too, just makes the loaded value undefined.
+        """
         pointer, mask = self.at.operands[0], mask_of(self.at)
         if taints := frozenset(t for t in self.undefined.of(pointer, under=mask) if t.is_unbounded):
             shadow = self.shadow(pointer)
@@ -234,7 +238,7 @@ class _Shadowing(OpBuilder):
 
 
 def _guards_overflow(assertion: Op) -> bool:
-    """Triton's debug mode asserts that of every lane, also of those that are thrown away."""
+    """Whether Triton's debug mode added it. Those test every lane, also the ones that are thrown away."""
     return "overflow detected for operation" in assertion.attributes["message"]
 
 

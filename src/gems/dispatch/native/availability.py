@@ -29,6 +29,7 @@ _SOURCES = (
     "plan/native/*.py",
     "dispatch/native/*.py",
 )
+# The trial takes a few. This is only against one that hangs.
 _SECONDS = 300
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 

@@ -34,7 +34,8 @@ from ..recording import Outcome, native_counts
 from . import kernel, signature, tables
 from .kernel import HEADER_WORDS, Entry, Need, Request
 
-_MOST_PLANS = 1024  # For each entry.
+# For each entry. It bounds the memory of a program whose shapes never repeat.
+_MOST_PLANS = 1024
 # For each general signature. They are tried in turn, and one that has specialised a size serves little.
 _MOST_SYMBOLIC_PLANS = 48
 

@@ -66,10 +66,8 @@ class Request(Struct):
     entry: Entry  # For a plan, with the call's two signatures.
     exact: Key
     general: Key
-    instance: (
-        Instance  # The request. If it is null, no plan can be made just now, for the next field's reason.
-    )
-    declined: int
+    instance: Instance  # Python's answer. Null if no plan can be made just now.
+    declined: int  # The outcome in that case.
 
 
 class Dispatch(Struct):

@@ -28,6 +28,7 @@ from ...runtime.native import Pointer, Struct, sizeof, static
 from ..arguments import Dynamic, TensorInfo, Unsupported
 from ..registry import Operator
 
+# Room for a `_foreach` op on some 16,000 matrices. A call with a longer signature goes to torch.
 MOST_WORDS = 1 << 17
 _PAYLOAD = 8  # The shift of what follows the tag.
 _DEVICE, _IS_NUMBER, _IS_MISALIGNED, _RANK = 24, 40, 41, 48  # In a tensor's word, after its dtype.

@@ -16,10 +16,13 @@ from ...runtime import libc
 from ...runtime.native import WORD, Pointer, Struct, Trailing, address_of, at, i32, on_stack, sizeof, static
 from .signature import MOST_WORDS
 
+# The shared table has 16,384 chains, and each thread's cache 4,096 places.
 _BUCKET_BITS, _CACHE_BITS = 14, 12
 _WAYS = 4  # The neighbouring places in a cache that an instance may have.
 _MOST_CACHED_BYTES = 16 << 20  # For each thread.
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Times 2^64. As a factor it spreads any difference into the high bits.
+# 2^64 over the golden ratio. A product with it spreads any difference into the high bits: Knuth's
+# multiplicative hashing.
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 class Key(Struct):
@@ -207,7 +210,7 @@ def find_cached(thread: Thread, key: Key) -> Instance:
 
 
 def add_to_cache(thread: Thread, instance: Instance) -> None:
-    """It takes a free place if there is one, and otherwise each in turn."""
+    """The cache is set-associative: the instance takes a free way, or else evicts one, round robin."""
     if thread.cached_bytes > _MOST_CACHED_BYTES:
         _empty_cache(thread)
     first = _high_bits(instance.hash, _CACHE_BITS)

@@ -68,7 +68,7 @@ def _checked_options(function: Any) -> dict[str, str]:
 
 
 def _needs_triton(function: Any) -> Any:
-    """Whether there is a hook to call, or a changed global to complain of."""
+    """Whether Triton's launcher has work to do: a hook to call, or a changed global to raise an error for."""
     for (name, _), (value, scope) in function.used_global_vals.items():
         if name not in scope or scope[name] != value:
             return True

@@ -9,11 +9,12 @@ from .elementary import sinpi
 _INFINITY = tl.constexpr(float("inf"))
 _PI = tl.constexpr(3.141592653589793)
 _ROOT_TWO_PI = tl.constexpr(2.5066282746310007)
+_LOG_ROOT_TWO_PI_LESS_HALF = tl.constexpr(0.4189385332046727)
 
 
 @triton.jit
 def _stirling(z):
-    """log(gamma(z)) less its leading terms, for z >= 12."""
+    """log(gamma(z)) less its leading terms: Stirling's series (DLMF 5.11.1), good to fp64 for z >= 12."""
     r = 1 / (z * z)
     series = 1 / 1188 + r * (-691 / 360360 + r / 156)
     return (1 / 12 + r * (-1 / 360 + r * (1 / 1260 + r * (-1 / 1680 + r * series)))) / z
@@ -44,7 +45,7 @@ def lgamma(argument):
     x = argument.to(tl.float64)
     size = tl.abs(x)
     logarithm = libdevice.log(size)
-    large = (size - 0.5) * (logarithm - 1) + 0.4189385332046727 + _stirling(size)
+    large = (size - 0.5) * (logarithm - 1) + _LOG_ROOT_TWO_PI_LESS_HALF + _stirling(size)
     reflected = libdevice.log(_PI / tl.abs(size * sinpi(x))) - large
     small = tl.where(size < 1e-20, -logarithm, libdevice.log(tl.abs(tgamma(x))))
     result = tl.where(size < 12, tl.where((x == 1) | (x == 2), 0, small), tl.where(x > 0, large, reflected))

@@ -69,6 +69,7 @@ class _Flat(NamedTuple):
 
 
 def compiled_in(value: Any) -> Any:
+    """What a kernel is specialised for in an operand. Operands that agree in it can share a kernel."""
     if isinstance(value, Array):
         assert value.buffer
         return value.dtype, value.buffer.is_aligned and value.offset * value.dtype.itemsize % 16 == 0

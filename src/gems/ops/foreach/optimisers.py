@@ -1,4 +1,7 @@
-"""The steps of torch's optimisers with `fused=True`."""
+"""The steps of torch's optimisers with `fused=True`.
+
+The formulas, and the order of their roundings, are those of torch's own fused kernels.
+"""
 
 import math
 import sys

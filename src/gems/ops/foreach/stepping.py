@@ -25,8 +25,10 @@ from ...templates.elementwise import for_each
 from ...templates.operands import Pointer
 from .batches import batched, compiled_in, locate, pick
 
-# A row of the table. Its length keeps every row aligned alike, so that all share a kernel.
+# The places in a row of the table. Twelve numbers are a multiple of 16 bytes, so all rows have the same
+# alignment, and share a kernel.
 _FOUND_INF, _GRAD_SCALE, _FIRST_COEFFICIENT, _ROW = map(tl.constexpr, (0, 1, 2, 12))
+# Each row's step count is an argument of the kernel, so this bounds its size.
 _ROWS_PER_LAUNCH = 32
 
 

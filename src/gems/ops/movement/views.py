@@ -77,7 +77,10 @@ def view_copy(x: Array, size: list[int]) -> Array:
 
 
 def _twin(x: Array) -> Array:
-    """Uninitialised. These ops keep the input's whole storage and its offset, which a plan does not know."""
+    """An uninitialised array with the layout of `x`, which must fill its storage.
+
+    torch gives these ops' results a copy of the input's whole storage, and its offset. A plan knows neither.
+    """
     reason = "view of a larger tensor"
     require(x.is_dense, reason)
     guard_storage_size(x, x.numel * x.dtype.itemsize, reason)

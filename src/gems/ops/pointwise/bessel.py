@@ -10,6 +10,8 @@ from ...language import libdevice
 from .formulas import INF, NAN, PI, WIDE
 
 _EULER = tl.constexpr(0.5772156649015329)
+# The trapezoid rule converges geometrically on a smooth integrand that decays as exp(-s²). The last node is
+# at s = 6, where that is below fp64's precision.
 _STEP = tl.constexpr(0.3)
 _NODES = tl.constexpr(21)
 _WEIGHTS = tl.constexpr(
@@ -55,7 +57,10 @@ def spherical_j0(x):
 
 @triton.jit
 def _scaled_i(argument, ORDER: tl.constexpr):
-    """e^-|x| I(x): the power series up to 20, then the asymptotic one."""
+    """e^-|x| I(x): the power series up to 20, then the asymptotic one (DLMF 10.25.2 and 10.40.1).
+
+    fp32 needs fewer terms of each.
+    """
     x = tl.abs(argument).to(tl.float64)
     near, far = tl.full(x.shape, 1, tl.float64), tl.full(x.shape, 1, tl.float64)
     square, inverse = x * x, 1 / x
@@ -97,6 +102,7 @@ def i1(x):
 
 @triton.jit
 def _k_by_series(x, ORDER: tl.constexpr):
+    """The power series of K (DLMF 10.31.1), for x up to 2."""
     logarithm = libdevice.log(x) + (_EULER - 0.6931471805599453)
     term, total = tl.full(x.shape, 1, tl.float64), tl.zeros_like(x)
     for k in tl.static_range(1, 14):

@@ -113,6 +113,7 @@ def reciprocal(x):
 @pointwise("gcd", PromotionRule(INTEGERS))
 @triton.jit
 def gcd(x, y, active):
+    """Euclid's algorithm, until every lane has finished."""
     x, y = tl.abs(spread(x, active)), tl.abs(spread(y, active))
     while anywhere(x != 0):
         is_done = x == 0

@@ -28,7 +28,7 @@ def rounded(x, DTYPE: tl.constexpr):
 
 @triton.jit
 def at_least(x, low):
-    """A NaN on either side is the result. Kept apart, the inner choice is one instruction on x86."""
+    """The maximum, or NaN if either is. In this form the inner `where` is one instruction on x86."""
     return tl.where(low != low, low, tl.where(x < low, low, x))
 
 

@@ -36,6 +36,7 @@ def lgamma(x):
 @pointwise("digamma", TO_FLOAT)
 @triton.jit
 def digamma(argument):
+    """Recurrence up to `_ASYMPTOTIC`, then the asymptotic series (DLMF 5.11.2); reflection below 0."""
     x = argument.to(tl.float64)
     z = tl.where(x < 0, 1 - x, x)
     # The sum of 1 / (z + k), as one fraction.
@@ -79,6 +80,7 @@ def zeta(s, q, active):
 
 @triton.jit
 def _trigamma(x):
+    """As `digamma`, with the series of DLMF 5.15.8."""
     z = tl.where(x < 0.5, 1 - x.to(tl.float64), x.to(tl.float64))
     value = tl.zeros_like(z)
     for _ in tl.static_range(_ASYMPTOTIC):
@@ -126,7 +128,7 @@ def _gamma_density(a, x):
 def _gamma_tail(a, x, is_lower, is_open):
     """The lower tail by its power series, or the upper one by its continued fraction, over the density.
 
-    Both add up ever smaller terms: the fraction does so in Steed's form.
+    These are DLMF 8.7.1 and 8.9.2. Steed's method turns the fraction into a sum too, so one loop serves both.
     """
     ratio = 1 / tl.where(is_lower, a, x + 1 - a)
     term, total, k = ratio, ratio, tl.full((), 1, tl.float64)
@@ -146,7 +148,8 @@ def _incomplete_gamma(a, x, IS_UPPER: tl.constexpr, active):
     is_ordinary = (a > 0) & (a < INF) & (x > 0) & (x < INF)
     is_lower, is_huge = x < a + 1, a > 1e8
     tail = _gamma_tail(a, x, is_lower, is_ordinary & ~is_huge) * _gamma_density(a, x)
-    # The series would take too long, and the cube root of x is as good as normal: Wilson and Hilferty.
+    # For a huge `a` the series would take too long. The cube root of a gamma variable is then as good as
+    # normal (Wilson and Hilferty, "The distribution of chi-square", 1931).
     deviation = (libdevice.expm1(libdevice.log1p((x - a) / a) / 3) + 1 / (9 * a)) * libdevice.sqrt(4.5 * a)
     tail = tl.where(is_huge, 0.5 * libdevice.erfc(tl.where(is_lower, -deviation, deviation)), tail)
     tail = tl.where(is_ordinary, tail, 0)

@@ -1,4 +1,7 @@
-"""x times the normal distribution function, or times its usual approximation by tanh."""
+"""x times the normal distribution function, or times its usual approximation by tanh.
+
+Both, with the constant 0.044715, are from Hendrycks and Gimpel's "Gaussian error linear units" (2016).
+"""
 
 import math
 
@@ -19,7 +22,7 @@ _LINEAR = tl.constexpr(2 * math.sqrt(2 / math.pi))
 _CUBIC = tl.constexpr(0.044715 * _LINEAR.value)
 
 # From scripts/fit_polynomials.py. The normal distribution's tail beyond |x| is
-# exp(-x²/2) * t * polynomial(t) with t = 1 / (1 + _TAIL_SCALE * |x|).
+# exp(-x²/2) * t * polynomial(t) with t = 1 / (1 + _TAIL_SCALE * |x|), as in Abramowitz and Stegun's 26.2.17.
 _TAIL = tl.constexpr((0.117809251, 0.0421114924, 0.333932268, -0.330993385, 0.451998711, -0.114858333))
 _TAIL_SCALE = tl.constexpr(0.275)
 _BELL_SCALE = tl.constexpr(-0.5 * math.log2(math.e))

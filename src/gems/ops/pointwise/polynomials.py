@@ -1,4 +1,7 @@
-"""Orthogonal polynomials, each element with a degree of its own."""
+"""Orthogonal polynomials, each element with a degree of its own.
+
+Each family is evaluated by its three-term recurrence (DLMF 18.9).
+"""
 
 import triton
 import triton.language as tl
@@ -7,6 +10,7 @@ from ...dispatch.pointwise import Expression, Operand, pointwise
 from ...language import libdevice
 from .formulas import NAN, WIDE, anywhere, spread
 
+# Up to this degree the recurrence is cheaper than the closed form's trigonometric functions.
 _LONGEST_CHEBYSHEV_RECURRENCE = tl.constexpr(8)
 
 

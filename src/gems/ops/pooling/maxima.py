@@ -22,6 +22,7 @@ from ...templates.scattering import scatter
 from . import kernels
 from .windows import PoolAxis, adaptive, empty_in, pooled_shape, result_format, sliding
 
+# The taps of a 3 x 3 window. Longer loops are not unrolled, since that would slow compiling.
 _MOST_UNROLLED = 9
 
 

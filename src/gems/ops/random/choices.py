@@ -33,7 +33,11 @@ def _assert_distribution(least, greatest, active):
 
 @triton.jit
 def _gumbel_score(u, weight, unused, DTYPE: tl.constexpr):
-    """A small `u` wins, because floats are densest there."""
+    """The Gumbel-max trick: the category with the greatest log(weight) + Gumbel noise is a weighted draw.
+
+    The best k are k draws without replacement (Kool, van Hoof and Welling, "Stochastic beams and where to
+    find them", 2019). The noise is arranged so that a small `u` wins, because floats are densest there.
+    """
     return libdevice.log(weight) - libdevice.log(-libdevice.log1p(-u))
 
 
@@ -70,6 +74,7 @@ def multinomial(weights: Array, count: int, replacement: bool, *, generator: Gen
 
 
 def _with_replacement(weights: Array, greatest: Array, count: int, generator: Generator) -> Array:
+    """Inverts the distribution function: a uniform integer is looked up among the running sums of weights."""
     rows, size = weights.shape
     tickets = empty(weights.shape, torch.int64)
     elementwise(_tickets, tickets, weights, greatest, 2.0 ** (62 - size.bit_length()))

@@ -72,6 +72,7 @@ def dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor | None:
 
 @triton.jit
 def _geometric(u, scale, unused, DTYPE: tl.constexpr):
+    """The inverse of the distribution function."""
     return libdevice.ceil(libdevice.log(u) * scale)
 
 
@@ -84,6 +85,7 @@ def geometric_(out: Array, p: float, *, generator: Generator) -> Array:
 
 @triton.jit
 def _integer(bits, low, count, DTYPE: tl.constexpr):
+    """The high half of `bits * count` is uniform below `count`, with a bias of at most count / 2^64."""
     return tl.umulhi(bits, count.to(tl.uint64)).to(tl.int64) + low
 
 

@@ -19,6 +19,7 @@ from ...plan.number import number
 from ...plan.values import Deferred
 from ...templates.operands import As
 from ...templates.reduction import Reduction, reduced_dims
+from ..pointwise.formulas import rounded
 from .results import Dims, reduced
 
 
@@ -38,7 +39,7 @@ def is_nonzero(x):
 
 
 def _truth(combine: JITFunction, x: Array, dim: Dims, keepdim: bool) -> Array:
-    """Here alone, an empty list of dimensions means none of them."""
+    """For `all` and `any`, unlike other reductions, an empty list of dimensions means none of them."""
     reduction = Reduction(combine, [int(combine is _both)], [torch.int8], is_nonzero)
     dtype = torch.uint8 if x.dtype == torch.uint8 else torch.bool
     return reduced(reduction, dtype, [x], () if dim == [] else reduced_dims(dim, x.ndim), keepdim)
@@ -81,15 +82,10 @@ def equal(x: Array, y: Array) -> Deferred | bool:
 
 
 @triton.jit
-def _rounded(x, DTYPE: tl.constexpr):
-    return x.to(DTYPE).to(x.dtype)
-
-
-@triton.jit
 def _are_close(x, y, rtol, atol, EQUAL_NAN: tl.constexpr, DTYPE: tl.constexpr):
     """torch rounds each step to the operands' dtype."""
-    gap = tl.abs(_rounded(x - y, DTYPE))
-    allowed = _rounded(atol + tl.abs(_rounded(rtol * y, DTYPE)), DTYPE)
+    gap = tl.abs(rounded(x - y, DTYPE))
+    allowed = rounded(atol + tl.abs(rounded(rtol * y, DTYPE)), DTYPE)
     is_close = (x == y) | ((gap <= allowed) & (gap < float("inf")))
     if EQUAL_NAN:
         is_close |= (x != x) & (y != y)

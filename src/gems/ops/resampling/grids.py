@@ -53,7 +53,7 @@ def _tap(
     size = size.to(point.dtype)
     gain = (size - 1 if ALIGN_CORNERS else size) * 0.5
     coordinate = tl.fma(point + 1, gain, tl.full(point.shape, 0 if ALIGN_CORNERS else -0.5, point.dtype))
-    if AXIS_TAPS == 4:
+    if AXIS_TAPS == 4:  # `taps.keys_cubic` with a = -0.75, and its derivative.
         index = tl.floor(coordinate) + (tap - 1).to(point.dtype)
         distance = coordinate - tl.floor(coordinate) - (tap - 1).to(point.dtype)
         d, is_near = tl.abs(distance), (tap == 1) | (tap == 2)
@@ -63,7 +63,7 @@ def _tap(
         index, _ = _apply_padding(index, size, PADDING, ALIGN_CORNERS)
     else:
         coordinate, slope = _apply_padding(coordinate, size, PADDING, ALIGN_CORNERS)
-        if not PROPAGATES_NAN:
+        if not PROPAGATES_NAN:  # As on torch's GPUs, what does not fit an int32 moves outside the image.
             coordinate = tl.where(tl.abs(coordinate) < 2147483648.0, coordinate, -100)
         if AXIS_TAPS == 2:
             index, fraction = tl.floor(coordinate) + tap.to(point.dtype), coordinate - tl.floor(coordinate)

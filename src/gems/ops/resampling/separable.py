@@ -19,7 +19,9 @@ from ...templates.copying import bits, copy, dense_in_order
 from ...templates.tile_config import RowTiles
 from .taps import Taps
 
+# The taps of a 3 x 3 window. Longer loops are not unrolled, since that would slow compiling.
 _MOST_UNROLLED = 9
+# One AVX-512 vector. Shorter rows are merged with the resampled axis, and gathered.
 _SHORTEST_ROW = 16
 
 

@@ -141,10 +141,14 @@ def triangle(distance: NDArray) -> NDArray:
 
 
 def keys_cubic(distance: NDArray, a: float = -0.5) -> NDArray:
-    """Keys' cubic convolution kernel."""
+    """The kernel of Keys' "Cubic convolution interpolation for digital image processing" (1981).
+
+    torch takes a = -0.75, except with antialiasing.
+    """
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
 
 
 def lanczos(distance: NDArray) -> NDArray:
+    """With three lobes."""
     return np.sinc(distance) * np.sinc(distance / 3)

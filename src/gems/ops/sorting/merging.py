@@ -1,4 +1,7 @@
-"""Merges sorted runs in pairs, by merge path: a program finds by bisection the keys of its output block."""
+"""Merges sorted runs in pairs. Each program makes one block of the output, and finds its keys by bisection.
+
+The method is that of Odeh et al., "Merge Path: parallel merging made simple" (2012).
+"""
 
 from dataclasses import dataclass
 

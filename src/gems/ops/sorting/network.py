@@ -1,7 +1,8 @@
 """A bitonic network for integers. It compiles sooner than `tl.sort`, and is shorter for 32 bits.
 
-A block holds independent sequences of `1 << LEVELS` keys, one after another. On a GPU, each thread
-should hold `OWN` neighbouring keys, since those are compared most often.
+The network is from Batcher's "Sorting networks and their applications" (1968). A block holds independent
+sequences of `1 << LEVELS` keys, one after another. On a GPU, each thread should hold `OWN` neighbouring keys,
+since those are compared most often.
 """
 
 import triton

@@ -17,7 +17,9 @@ from ...templates.elementwise import elementwise
 from ...templates.operands import As, Pointer
 from .rows import sort_rows
 
-_MOST_COMPARED = 64  # A larger set is sorted and searched.
+# Up to this size, comparing with every member beats the gathers of a bisection. A larger set is sorted and
+# searched.
+_MOST_COMPARED = 64
 
 
 @triton.jit

@@ -1,7 +1,8 @@
 """The first few of each row in sorted order, without sorting the rest.
 
-A row is divided into interleaved groups. Its best `k` elements all lie in the `k` groups with the best
-leaders. So one pass over the row leaves two much shorter selections: of groups, and among their members.
+A row is divided into interleaved groups. Its best `k` elements all lie in the `k` groups whose own best
+element is best. So one pass over the row leaves two much shorter selections: of groups, and among their
+members. Groups of about sqrt(size / k) elements make the two equally long.
 """
 
 import torch
@@ -44,7 +45,7 @@ def _value_of(candidate, row_start, x_ptr, chosen_start, chosen_ptr, k, groups, 
 def _group_shift(rows: int, size: int, k: int) -> int:
     """The base 2 logarithm of a group's size, or 0 where it is better to sort."""
     largest_group = tiles("select", size=size, elements=rows * size)["largest_group"]
-    shift = min((size // k).bit_length() // 2, largest_group.bit_length() - 1)  # Both problems alike in size.
+    shift = min((size // k).bit_length() // 2, largest_group.bit_length() - 1)
     return shift if shift >= 2 else 0
 
 

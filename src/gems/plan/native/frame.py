@@ -105,7 +105,7 @@ class Convert(Step):
 
 class CheckRange(Guard):
     slot: int
-    is_float: int  # As are the bounds then.
+    is_float: int  # Whether the slot and the bounds hold doubles.
     least: int
     greatest: int
     allows_non_finite: int

@@ -12,8 +12,8 @@ from typing import IO
 
 from ...userfiles import UserError
 
-_KEPT_BYTES = 2**20
-_MOST_BYTES = 64 * 2**20
+_KEPT_BYTES = 2**20  # The end of a command's output.
+_MOST_BYTES = 64 * 2**20  # A command that prints more is stopped.
 
 
 @dataclass(frozen=True)

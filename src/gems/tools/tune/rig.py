@@ -25,6 +25,7 @@ from ..shapes import Shape
 from .user_kernels import PrunedTilesWarning, autotuner_of, table_of, with_tiles
 from .workloads import Workload
 
+# The turns of each configuration in a race, and the length of one. Short turns let a drift hit all alike.
 _ROUNDS, _SECONDS = 5, 0.008
 
 

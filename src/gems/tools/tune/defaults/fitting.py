@@ -1,6 +1,8 @@
-"""Finds the regions of facts in which gems wins, with a regression tree for each family of ops (CART).
+"""Finds the regions of facts in which gems wins, with a regression tree for each family of ops.
 
 A tree is grown to tell speed-ups apart, and pruned back to the splits that change what is served by enough.
+
+The method is CART, from Breiman, Friedman, Olshen and Stone's "Classification and Regression Trees" (1984).
 """
 
 import math
@@ -18,6 +20,7 @@ from .calls import Sample
 _LEAST_SPEEDUP = 1.02  # A tie is not worth compiling a kernel for.
 _LOSS_WEIGHT = 2.5  # A loss counts this many times as much as the same gain.
 _BAD_SPEEDUP, _BAD_COST = 0.87, 8.0  # Below that a user would notice, which many gains must make up for.
+# The utility that a split must add to be kept: CART's cost-complexity pruning, against fitting noise.
 _COST_OF_A_SPLIT = 1.0
 _FEWEST_SAMPLES = 6  # In a leaf.
 _MOST_DEPTH = 12

@@ -23,7 +23,7 @@ from .calls import Call, Sample, calls_of, memory_as_when_enabled
 from .draws import Draw
 from .probes import PROBES
 
-_MOST_WORKERS = 16
+_MOST_WORKERS = 16  # Each is a process with its own torch, so memory bounds them too.
 # After so many draws for each share of a probe, a CPU meets few new kernels.
 _CPU_WARM_UP_ROUNDS = 8
 

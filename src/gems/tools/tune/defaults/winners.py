@@ -13,6 +13,7 @@ from ....userfiles import locked_folder, write_text
 from .calls import Sample, calls_of, memory_as_when_enabled
 from .files import Table, render_file, render_rule, with_other_forms
 
+# Above the noise of one measurement, since a single one decides here.
 _LEAST_SPEEDUP = 1.05
 _ROUNDS = 9
 # These follow from the others, or are not sizes that a tuned tile depends on.
