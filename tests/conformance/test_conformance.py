@@ -68,6 +68,8 @@ def check_fallbacks(name, report, listed, config):
 def test_overload(name, mode, pytestconfig, record_property):
     if name == "_weight_int4pack_mm_for_cpu.default" and not stock_layout():
         pytest.skip("gems declines this CPU's layout; tests/ops/test_quantized.py runs the narrower ones")
+    if name == "_dyn_quant_matmul_4bit.default" and torch.backends.kleidiai.is_available():
+        pytest.skip("gems declines KleidiAI's layout, in which this build of torch packs")
     dtypes = [getattr(torch, dtype) for dtype in pytestconfig.getoption("--dtypes")]
     only_case, log = pytestconfig.getoption("--case"), pytestconfig.getoption("--record-fallbacks")
     cases = [case for case in cases_for(name, mode, dtypes) if only_case in (None, case.id)]
