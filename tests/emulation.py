@@ -13,9 +13,14 @@ from gems.backends.launching import EXACT, run_stages
 
 # The vendor, Triton's target, and the bytes of shared memory that a program may use.
 GPUS = {
+    "sm_75": ("nvidia", GPUTarget("cuda", 75, 32), 64 * 1024),
+    "sm_80": ("nvidia", GPUTarget("cuda", 80, 32), 163 * 1024),
+    "sm_89": ("nvidia", GPUTarget("cuda", 89, 32), 99 * 1024),
     "sm_90": ("nvidia", GPUTarget("cuda", 90, 32), 227 * 1024),
+    "sm_100": ("nvidia", GPUTarget("cuda", 100, 32), 227 * 1024),
     "gfx942": ("amd", GPUTarget("hip", "gfx942", 64), 64 * 1024),
 }
+TENSOR_MEMORY_COLUMNS = 512  # Where sm_100 keeps the results of `dot`.
 
 
 def compile_for(gpu, launch):
@@ -24,6 +29,8 @@ def compile_for(gpu, launch):
     _, facts = run_stages(launch.source(uses_alignment=True), target, EXACT | launch.options)
     name, shared = launch.kernel.__name__, facts["shared"]
     assert shared <= shared_bytes, f"{name} needs {shared} bytes of shared memory"
+    columns = facts.get("tmem_size") or 0
+    assert columns <= TENSOR_MEMORY_COLUMNS, f"{name} needs {columns} columns of tensor memory"
 
 
 class CrossCompilingLauncher(NativeLauncher):

@@ -28,6 +28,10 @@ CPU_KERNELS = {
     "_planar_stencil", "_planar_stencil_gradient", "_stencil", "_stencil_gradient", "_winograd",
     "_winograd_gradient",
 }  # fmt: skip
+# Of the large calls.
+SAMPLE = ("mm", "conv2d", "attention, 128")
+# Even the smallest blocks that `tl.dot` takes need more shared memory for these calls.
+TOO_LARGE = {"sm_75": ("latent attention", "attention (256, 1024) in torch.float32")}
 
 
 class Compiler(NativeLauncher):
@@ -50,6 +54,8 @@ class Compiler(NativeLauncher):
         return super().load(launch, scratch) if self.runs else PythonCall(lambda *_: None, launch.values)
 
     def plan(self, name, calls, only=None):
+        if name.startswith(TOO_LARGE.get(self.gpu, ())):
+            return
         before = self.launches
         with gems.use_gems(only, force=True), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -58,6 +64,13 @@ class Compiler(NativeLauncher):
         self.failures += [str(each.message) for each in caught if each.category is gems.KernelWarning]
         if self.launches == before:
             self.failures.append(f"{name} launched no kernel")
+
+    def plan_whole(self, named_calls):
+        """Compiles every launch of these calls."""
+        self.takes_all = True
+        for name, call in named_calls.items():
+            self.plan(name, [call])
+        self.takes_all = False
 
     def _plan(self, call):
         """Only a planner that reads data needs its kernels to run."""
@@ -86,25 +99,45 @@ def kernels_in_source():
     return set(re.findall(r"\blaunch\(\s*(\w+),", source)) & set(re.findall(r"def (\w+)\(", source))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gpu", choices=GPUS)
-    compiler = Compiler(parser.parse_args().gpu)
-    torch.set_num_threads(1)
-    install(compiler.gpu, compiler)
+def compile_every_op(compiler):
     from . import calls  # Its imports bind to the vendor that is selected.
 
-    compiler.takes_all = True
-    for name, call in calls.LARGE.items():
-        compiler.plan(name, [call])
-    compiler.takes_all = False
+    compiler.plan_whole(calls.LARGE)
     for overloads, samples in calls.of_aten_ops():
         compiler.plan(overloads[0], samples, only=overloads)
     for name, call in (*calls.of_fused_ops(), *calls.of_quantized_layers()):
         compiler.plan(name, [call])
 
     missed = kernels_in_source() - CPU_KERNELS - {function.__name__ for function in compiler.functions}
-    failures = [*compiler.failures, *(f"no call reached the kernel {name}" for name in sorted(missed))]
+    compiler.failures += [f"no call reached the kernel {name}" for name in sorted(missed)]
+
+
+def compile_sample(compiler):
+    from . import calls
+
+    compiler.plan_whole({name: calls.LARGE[name] for name in SAMPLE})
+
+
+def compile_tile_rows(compiler):
+    from . import tile_rows
+
+    compiler.plan_whole(tile_rows.CALLS)
+
+
+CHOICES = {"every-op": compile_every_op, "sample": compile_sample, "tile-rows": compile_tile_rows}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gpu", choices=GPUS)
+    parser.add_argument("--calls", choices=CHOICES, default="every-op", help="what to compile")
+    arguments = parser.parse_args()
+    compiler = Compiler(arguments.gpu)
+    torch.set_num_threads(1)
+    install(compiler.gpu, compiler)
+    CHOICES[arguments.calls](compiler)
+
+    failures = compiler.failures
     print(*failures, sep="\n")
     counts = f"{len(compiler.functions)} kernels and formulas in {len(compiler.compiled)} binaries"
     print(f"{compiler.gpu}: {counts}; {len(failures)} failures")

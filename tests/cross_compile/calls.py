@@ -38,8 +38,8 @@ def _attention_with_sinks(q, k, v, sinks):
     return fused.attention(q, k, v, causal=True, window=(127, 0), sinks=sinks)
 
 
-def _latent_attention(heads):
-    parts = (part for rows in (heads, 64) for part in _blank(2, rows, 576).split([512, 64], -1))
+def _latent_attention(heads, dtype=torch.bfloat16):
+    parts = (part for rows in (heads, 64) for part in _blank(2, rows, 576, dtype=dtype).split([512, 64], -1))
     tables = _blank(2, 32, dtype=torch.int32)
     return fused.paged_latent_attention(*parts, tables, tables[:, 0], 0.1)
 

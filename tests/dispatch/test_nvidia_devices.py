@@ -7,6 +7,7 @@ import contextlib
 import struct
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import cffi
 import pytest
@@ -14,7 +15,7 @@ import torch
 
 from gems.backends import tiles, tuned
 from gems.backends.launching import PythonCall
-from gems.backends.nvidia import NVIDIA, driver
+from gems.backends.nvidia import NVIDIA, driver, launcher
 from gems.backends.nvidia.launch import launch
 from gems.dispatch import registration
 from gems.dispatch.arguments import TensorInfo
@@ -52,8 +53,8 @@ def nvidia(monkeypatch, tmp_path):
     (tmp_path / "defaults.toml").write_text(
         '[[rule]]\nonly_on = "sm_75"\nserve = false\n[[rule]]\nserve = true'
     )
-    launcher = SimpleNamespace(uses_alignment=True, load=lambda call, _: PythonCall(print, call.values))
-    return replace(NVIDIA, tables=(tmp_path, *NVIDIA.tables), launcher=lambda: launcher)
+    idle = SimpleNamespace(uses_alignment=True, load=lambda call, _: PythonCall(print, call.values))
+    return replace(NVIDIA, tables=(tmp_path, *NVIDIA.tables), launcher=lambda: idle)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 0), (1, 0, 1)])
@@ -76,6 +77,14 @@ def test_a_call_follows_the_rules_of_its_tensors_gpu(nvidia, order):
     for index in order:
         x = TensorInfo((100,), (1,), torch.float32, torch.device("cuda", index), is_aligned=True)
         assert planning.plan([x]).decline_reason == [None, "stock is faster"][index]
+
+
+def test_a_kernel_too_large_for_the_gpu_says_so(nvidia, monkeypatch):
+    monkeypatch.setattr(launcher.disk, "fetch", lambda *_: b'["attend", 128, 69632, 0]\ncubin')
+    monkeypatch.setattr(GPUS[1], "shared_memory_per_block_optin", 65536, raising=False)
+    message = "attend needs 69632 bytes of shared memory, and this GPU has 65536"
+    with torch.cuda.device(1), pytest.raises(RuntimeError, match=message):
+        launcher.DriverLauncher().load(Mock(), scratch=None)
 
 
 PRIMARY, CALLERS, LIBRARY, KERNEL, FUNCTION, INVALID_IMAGE = 11, 12, 21, 22, 23, 200
