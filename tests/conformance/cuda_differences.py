@@ -1,13 +1,27 @@
 """Known differences from stock's CUDA kernels, on top of those in `differences.py`."""
 
+from dataclasses import replace
+
 import torch
 
 from .difference import Difference
+from .semantics import resolve_ties
 
 
 def _without_total_weight(outcome):
     outcome.result[1].zero_()
     return outcome
+
+
+def _with_frequencies_for_modes(outcome):
+    x, dim = outcome.call.kwargs["self"], outcome.call.kwargs.get("dim", -1)
+    if not x.dim() or not x.numel():
+        return outcome
+    outcome = resolve_ties(outcome)
+    values, are_valid = outcome.result
+    counts = (x == values).sum(dim, keepdim=True)
+    call = outcome.call.map_tensors(lambda tensor: counts if tensor is values else tensor)
+    return replace(outcome, result=(counts, are_valid), call=call)
 
 
 def _is_channels_last(x):
@@ -50,6 +64,12 @@ CUDA_DIFFERENCES = [
         "median nanmedian",
         "Stock's kernel refuses 25 dimensions or more; gems has no such limit.",
         when=lambda case: case.call.kwargs["self"].dim() >= 25,
+    ),
+    Difference(
+        "mode",
+        "Among equally frequent values stock's choice depends on its threads. gems takes the least, as on"
+        " a CPU: test_the_mode_is_the_least_of_the_most_frequent_values.",
+        {"normalise": _with_frequencies_for_modes},
     ),
     Difference(
         "channel_shuffle",

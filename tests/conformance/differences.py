@@ -47,6 +47,14 @@ def _in_the_precision_of_the_queries(outcome):
     return replace(outcome, result=tuple(map(comparable, outcome.result)))
 
 
+def _without_padding_of_alpha(outcome):
+    (losses, alpha), arguments = outcome.result, outcome.call.kwargs
+    alpha, lengths = alpha.detach().clone(), (arguments["input_lengths"], arguments["target_lengths"])
+    for own, steps, labels in zip(alpha, *lengths, strict=True):
+        own[steps:], own[:, 2 * labels + 1 :] = 0, 0
+    return replace(outcome, result=(losses, alpha))
+
+
 def _is_special_fp64(case):
     return (case.kind, case.dtype) == ("special", torch.float64)
 
@@ -190,6 +198,18 @@ DIFFERENCES = [
         "Only the op's own backward reads the other results, and stock's vary with its fast paths."
         " test_either_pass_of_embedding_bag_may_be_torchs hands them from each side to the other.",
         {"ignored": (1, 2, 3)},
+    ),
+    Difference(
+        "_ctc_loss",
+        "Past a sequence's steps and states stock may leave alpha unwritten; gems stores -inf.",
+        {"normalise": _without_padding_of_alpha},
+    ),
+    Difference(
+        "_ctc_loss",
+        "On both sides a gradient is the exponential of a difference of logarithms in the hundreds, and fp64"
+        " has no wider type to measure their rounding by. The backward op's own test has the usual bound.",
+        {"ulps": 1e-11 / torch.finfo(torch.float64).eps},
+        lambda case: (case.kind, case.dtype) == ("gradient", torch.float64),
     ),
 ]
 

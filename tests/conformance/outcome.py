@@ -13,7 +13,8 @@ from .calls import Call, tensors
 BAD_DATA = re.compile(
     r"index.* out of (bounds|range)|out of range: tried|out of DATA bounds|target.* out of (bounds|range)"
     r"|invalid (max )?index|probability tensor|multinomial distribution|p_in >= 0|between 0 and 1"
-    r"|class values must|repeats can not be negative|Expected idx|elements of source < number",
+    r"|class values must|repeats can not be negative|Expected idx|elements of source < number"
+    r"|Poisson rate",
     re.IGNORECASE,
 )
 

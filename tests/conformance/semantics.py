@@ -26,6 +26,12 @@ SELECTS = ORDERS | set(
     """clamp clamp_max clamp_min fmax fmin hardtanh maximum minimum mode nan_to_num nextafter relu sgn sign
     threshold unique_consecutive unique_dim""".split()
 )
+# Ops whose results are counts, or points of a grid.
+DISCRETE = set(
+    """histc fake_quantize_per_tensor_affine_cachemask fake_quantize_per_channel_affine_cachemask
+    _fake_quantize_per_tensor_affine_cachemask_tensor_qparams _fake_quantize_learnable_per_tensor_affine
+    _fake_quantize_learnable_per_channel_affine""".split()
+)
 KEEPS_ZERO_SIGNS = MOVES | {"mul", "reciprocal", "sqrt"}
 # Ops whose handling of NaN and infinity is defined, besides the pointwise ones.
 PROPAGATES = ORDERS | set(
@@ -59,7 +65,7 @@ def is_random(call):
     return call.kwargs.get("train") is not False and call.kwargs.get("training") is not False
 
 
-def _resolve_ties(outcome):
+def resolve_ties(outcome):
     """Replace each index by whether it points at its value, and is the only one that does."""
     source, dim = outcome.call.kwargs["self"], outcome.call.kwargs.get("dim", -1)
     values, indices = outcome.result
@@ -83,13 +89,13 @@ def rules_for(call, *, gradients=False):
     op = stem(call.name)
     rules = Rules(
         values=op not in UNINITIALISED and not is_random(call),
-        exact=op in MOVES | SELECTS and not gradients,
+        exact=op in MOVES | SELECTS | DISCRETE and not gradients,
         zero_signs=op in KEEPS_ZERO_SIGNS and not gradients,
         # A gradient that was not asked for may be anything.
         ignored=tuple(index for index, wanted in enumerate(call.kwargs.get("output_mask", ())) if not wanted),
     )
     if op in TIES and len(call.function._schema.returns) == 2 and not call.kwargs.get("stable"):
-        return replace(rules, normalise=_resolve_ties)
+        return replace(rules, normalise=resolve_ties)
     return rules
 
 
@@ -112,6 +118,7 @@ SUPPORTS = {
     "geometric": lambda values, given: (values >= 1).all(),
     "log_normal": lambda values, given: (values >= 0).all(),
     "multinomial": _draws_possible_categories,
+    "poisson": lambda values, given: ((values >= 0) & (values == values.floor())).all(),
     "rand": lambda values, given: ((values >= 0) & (values < 1)).all(),
     "rand_like": lambda values, given: ((values >= 0) & (values < 1)).all(),
     "randint": lambda values, given: _within(values, given.get("low", 0), given["high"] - 1),

@@ -16,7 +16,7 @@ from .outcome import run
 from .replay import replay
 
 WANTED = [line for line in Path(__file__).with_name("wanted.txt").read_text().splitlines() if line[0] != "#"]
-LEFT_TO_TORCH = {"_cdist_forward", "_fft_c2r", "_fft_r2c", "_pdist_forward"}
+LEFT_TO_TORCH = {"_fft_c2r", "_fft_r2c"}
 CUDA_ONLY = {"_conv_depthwise2d", "_flash_attention_forward"}
 CPU_ONLY = {
     "_scaled_dot_product_flash_attention_for_cpu",

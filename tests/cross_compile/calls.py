@@ -14,6 +14,7 @@ from ..conformance.cases import Effort, _cases, _works
 from ..conformance.registry import operators
 from ..fused.test_fused_attention import paged
 from ..fused.test_fused_contracts import ARGUMENTS, arguments_of, delta_rule_inputs
+from ..ops.test_attention_back_ends import entry
 
 _FEW = Effort(captured=3, written=8, layouts=0, awkward=0, mixed=0, errors=0, gradients=0)
 _DTYPES = (torch.bfloat16, torch.float32, torch.int32, torch.int64, torch.bool)
@@ -52,6 +53,15 @@ def _layer_norm(x, weight, bias):
     return F.layer_norm(x, weight.shape, weight, bias)
 
 
+def _cells():
+    """torch has no CPU kernel that gems could stand in for, so these are planned directly."""
+    state, workspace = _blank(64, 512), _blank(64, 5 * 512)
+    for cell, gates in (("lstm", _blank(64, 4 * 512)), ("gru", _blank(64, 3 * 512))):
+        entry(f"_thnn_fused_{cell}_cell")(gates, gates, state, gates[0], gates[1])
+    entry("_thnn_fused_lstm_cell_backward_impl")(state, None, state, state, _blank(64, 4 * 512), True)
+    entry("_thnn_fused_gru_cell_backward")(state, workspace, True)
+
+
 def _quantized(layer, rows):
     return layer(_blank(rows, 256)), layer.weight
 
@@ -82,6 +92,7 @@ LARGE = {
     ),
     "softmax": lambda: _blank(256, 32000).softmax(-1),
     "layer norm": lambda: _with_gradients(_layer_norm, _blank(4096, 8192), _blank(8192), _blank(8192)),
+    "recurrent cells": _cells,
     "sort": lambda: _blank(2, 9001).sort(),
 }
 

@@ -147,3 +147,22 @@ def test_errors_are_torchs():
     check_raises(torch.Tensor.uniform_, make(3), 2, 1)
     check_raises(torch.Tensor.normal_, make(3), 0, -1)
     check_raises(torch.Tensor.bernoulli_, make(3), 1.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("rate", [0.01, 3.5, 9.99, 10, 47.3, 1e6])
+def test_poisson_counts(rate, dtype):
+    """Beside each element are rates for the other method, so that blocks hold both."""
+    rates = torch.tensor([rate, 0, 25], dtype=dtype, device=DEVICE).repeat(COUNT, 1)
+    counts, zeros, _ = drawn(lambda: torch.poisson(rates), "poisson.default").cpu().double().unbind(1)
+    law = stats.poisson(rate)
+    tops = torch.from_numpy(law.ppf(torch.linspace(0.002, 0.998, 40))).unique()
+    expected = torch.tensor([0, *law.cdf(tops), 1]).diff() * COUNT
+    observed = torch.bucketize(counts.contiguous(), tops).bincount(minlength=len(expected))
+    assert stats.chisquare(observed, expected).pvalue > UNLIKELY and not zeros.any()
+
+
+def test_an_infinite_poisson_rate_gives_infinity():
+    """torch's count overflows an integer there."""
+    rates = torch.tensor([torch.inf, 1e30], device=DEVICE)
+    assert torch.equal(drawn(lambda: torch.poisson(rates), "poisson.default"), rates)

@@ -21,3 +21,11 @@ def integers_between(make):
 @samples("random_.to", dtypes=DTYPES)
 def integers_below(make):
     yield call(make(5, 70), 2)
+
+
+@samples("poisson.default")
+def counts(make):
+    yield call(make(5, 70, low=0, high=30))
+    yield call(make(low=0))
+    yield call(make(0, 3))
+    yield call(make(4, high=-1))

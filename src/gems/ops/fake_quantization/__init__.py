@@ -1,0 +1,1 @@
+"""Rounding to a grid of integers and back, for quantisation-aware training."""
