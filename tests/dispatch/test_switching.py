@@ -2,8 +2,10 @@ import threading
 
 import pytest
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 
 import gems
+from gems.interop.torch_internals import forget_dispatch
 from tests.support import make
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("either_entry")]
@@ -137,3 +139,13 @@ def test_fallbacks_follow_another_packages_kernel_as_it_comes_and_goes():
         other.impl("neg", torch.zeros_like, x.device.type.upper())
         assert not negated().any()
     assert torch.equal(negated(), x * -1)
+
+
+def test_what_was_traced_with_gems_is_traced_again_without():
+    """Dynamo runs real tensors through torch's Python dispatcher, which remembers the kernels it found."""
+    x = make(4, 8)
+    forget_dispatch(torch.ops.aten.clone.default)  # An earlier test may have traced it.
+    with gems.use_gems(only="clone.default", force=True), enable_python_dispatcher():
+        assert served(x.clone) == {"clone.default": 1}
+    with enable_python_dispatcher():  # torch's own clone is not registered for a device, but for all.
+        assert torch.equal(x.clone(), x)

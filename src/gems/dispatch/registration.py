@@ -52,6 +52,7 @@ class Registration(NamedTuple):
         def undo() -> None:
             retired.append(torch_internals.kernel_of(overload, key))
             torch_internals.unregister(library)
+            torch_internals.forget_dispatch(overload)
 
         return undo
 

@@ -291,6 +291,15 @@ def unregister(library: torch.library.Library) -> None:
     library._destroy()
 
 
+def forget_dispatch(overload: Overload) -> None:
+    """Must follow the removal of a kernel.
+
+    torch's Python dispatcher, which tracing uses, remembers the key at which it found the kernel, and would
+    call a null pointer there.
+    """
+    overload._dispatch_cache.clear()
+
+
 def hide_from_dynamo(code: CodeType) -> None:
     """Dynamo would otherwise trace an override that eager code between two graphs reaches."""
     _frames.set_code_exec_strategy(code, _skip_recursively())

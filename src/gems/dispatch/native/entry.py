@@ -9,7 +9,7 @@ from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -94,8 +94,12 @@ class NativeEntry:
         )
         if native.from_python(libtorch.new_library)(*where, ctypes.addressof(library)):
             raise RuntimeError(f"gems could not register {self.overload.name()}")
-        undo = partial(_unregister, library.value)
         _libraries.add(library.value)
+
+        def undo() -> None:
+            _unregister(library.value)
+            torch_internals.forget_dispatch(self.overload)
+
         try:
             enter = program.address(kernel.enter_cpu if self.device_type == "cpu" else kernel.enter_cuda)
             functor = libtorch.kernel_function(self.previous).functor
