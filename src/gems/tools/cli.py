@@ -9,12 +9,13 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from ..userfiles import UserError
 
 # name: (module, summary)
 COMMANDS = {
-    "cache": ("gems.tools.cache", "show or clear the cache of compiled CPU kernels"),
+    "cache": ("gems.tools.cache", "show or clear the cache of compiled kernels"),
     "debug": ("gems.tools.debug_attention", "compare the attention kernel with a simulator, block by block"),
     "explain": ("gems.tools.lint.explain", "give the cause and the fix of a Triton error message"),
     "info": ("gems.tools.info", "show the vendor, the device, the compiler and the versions"),
@@ -29,12 +30,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = _overview().parse_args(words[:1]).command
-    module_name, summary = COMMANDS[name]
-    command = importlib.import_module(module_name)
-    parser = argparse.ArgumentParser(prog=f"gems {name}", description=summary)
-    command.add_arguments(parser)
+    parser = parser_of(name)
     try:
-        status = command.run(parser.parse_args(words[1:]))
+        status = _module_of(name).run(parser.parse_args(words[1:]))
         sys.stdout.flush()
     except UserError as error:
         print(f"gems {name}: {error}", file=sys.stderr)
@@ -46,6 +44,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status or 0
+
+
+def parser_of(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"gems {name}", description=COMMANDS[name][1])
+    _module_of(name).add_arguments(parser)
+    return parser
+
+
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(COMMANDS[name][0])
 
 
 def _overview() -> argparse.ArgumentParser:
