@@ -1,5 +1,6 @@
 """Known differences from stock's CUDA kernels, on top of those in `differences.py`."""
 
+import platform
 from dataclasses import replace
 
 import torch
@@ -102,12 +103,14 @@ def is_fatal_to_stock_cuda(name, arguments):
 
 
 def without_endless_degrees(call):
-    """Stock's CUDA kernels take a degree beyond int64 for the largest one, and may count up to it.
+    """On CUDA and on aarch64, stock takes a degree beyond int64 for the largest one, and may count up to it.
 
-    C++ leaves that cast undefined. gems follows the CPU, where such a degree is negative.
+    C++ leaves that cast undefined. gems follows x86, where such a degree is negative.
     """
     n = call.kwargs.get("n")
-    if "polynomial" not in call.name or not isinstance(n, torch.Tensor) or n.is_cpu:
+    if "polynomial" not in call.name or not isinstance(n, torch.Tensor):
+        return call
+    if n.is_cpu and platform.machine() == "x86_64":
         return call
     return call.given(n=n.masked_fill(n.double() > 1e6, 1))
 
