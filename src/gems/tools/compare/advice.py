@@ -7,7 +7,7 @@ _OP_GAIN, _OVERALL_GAIN = 0.15, 0.005
 # A side beats another if its run is faster by the margin in this share of all pairs of their runs.
 _PAIRS_WON = 0.9
 _MARGIN, _LEAST_SECONDS = 0.02, 0.005
-# So few runs say little about the noise.
+# Fewer runs than this say little about the noise, so they need a wider margin.
 _FEW_RUNS, _MARGIN_OF_FEW = 3, 0.15
 _NOISY = 0.25  # From a side's fastest run to its slowest, as a share of its median.
 

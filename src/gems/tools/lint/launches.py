@@ -9,7 +9,7 @@ from itertools import islice
 from .source import Source
 from .values import DTYPES, Value, argument, integer, language_name, parameters
 
-_MOST_LAUNCHES = 64  # Of one kernel.
+_MOST_LAUNCHES = 64  # Of one kernel. Such limits keep the time for a generated file short.
 _MOST_STEPS = 8  # From an argument back to the call that made it.
 _TORCH_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
 

@@ -1,4 +1,8 @@
-"""Finds loads and stores that lack a mask, where the kernel itself gives evidence that they need one."""
+"""Finds loads and stores that lack a mask, where the kernel itself gives evidence that they need one.
+
+Either it compares the access's indices with a size somewhere. Or it has no mask or guard at all, though the
+indices span a tile, and it steps by that tile from program to program or leaves a parameter unused.
+"""
 
 import ast
 import re

@@ -1,4 +1,8 @@
-"""What is certain about each expression of a kernel. What is in doubt is UNKNOWN, and never reported."""
+"""What is certain about each expression of a kernel. What is in doubt is UNKNOWN, and never reported.
+
+This is abstract interpretation: the kernel runs on `Value`s, and where two branches meet, a name keeps what
+both agree on. A loop counts as a branch that may be skipped.
+"""
 
 import ast
 import operator

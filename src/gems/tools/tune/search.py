@@ -1,4 +1,8 @@
-"""The search: one parameter at a time, in the order block sizes, stages, warps, grid."""
+"""The search: one parameter at a time, in the order block sizes, stages, warps, grid.
+
+This is coordinate descent. It needs few compiles, but misses a gain for which two parameters must change at
+once.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -108,7 +112,7 @@ class Search:
     def _walk(
         self, best: Configuration, parameter: Parameter, upwards: bool, seen: list[Configuration]
     ) -> Configuration:
-        """Goes on while it gains, and past one value that makes no difference."""
+        """Goes on while it gains, and past one value that loses less than a tenth."""
         misses = 0
         for value in self._values(parameter, best[parameter], upwards):
             if (candidate := best | {parameter: value}) in seen:

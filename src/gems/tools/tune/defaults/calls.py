@@ -26,7 +26,7 @@ from ... import timing
 _FORCED = Policy(is_forced=True, may_draw=False)
 # A shorter call is repeated to fill this time, so that reading the clock counts for little.
 _TURN_SECONDS = 2e-4
-_LONG_CALL_SECONDS = 4e-3  # Warm caches are worth little to it.
+_LONG_CALL_SECONDS = 4e-3  # A longer call gains little from warm caches, so one run is enough.
 
 
 class Sample(NamedTuple):

@@ -86,7 +86,8 @@ class _Tree:
         self.speedups = np.array([sample.speedup for sample in samples])
         gains = np.log(self.speedups / _LEAST_SPEEDUP)
         is_bad = self.speedups < _BAD_SPEEDUP
-        # How far a clear win or loss goes tells nothing more.
+        # `targets` choose the splits, and `utilities` what is served. Both are clipped logarithms, since
+        # how far a clear win or loss goes tells nothing more.
         self.targets = gains.clip(-0.4, 0.25) - 0.5 * is_bad
         self.utilities = np.where(gains > 0, gains.clip(max=0.5), _LOSS_WEIGHT * gains.clip(min=-1))
         seconds = np.array([sample.seconds for sample in samples])

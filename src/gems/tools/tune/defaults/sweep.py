@@ -106,7 +106,10 @@ def _thread_counts(backend: Backend, most: int) -> list[int]:
 
 
 def _distinct(calls: list[Call]) -> list[Call]:
-    """A probe's own set-up may call an op too. It is about its last calls of an overload."""
+    """Only the last call of each overload, since a probe's set-up may make others.
+
+    Of products it keeps three, as many as a layer's forward and backward passes make.
+    """
     counts, kept = Counter[str](), []
     for call in reversed(calls):
         counts[call.operator.name] += 1
