@@ -12,7 +12,7 @@ from ...plan.builder import on_cpu
 from ...plan.launch import launch
 from ...plan.number import number
 from ...templates.operands import Pointer
-from ..pointwise.formulas import INF, anywhere
+from ..pointwise.formulas import INF
 from .batches import map_all
 
 
@@ -23,8 +23,8 @@ def _single(array: Array, dtype: torch.dtype = torch.float32) -> Array:
 
 @triton.jit
 def _unscaled(grad, inverse_scale, found_inf_ptr, active):
-    if anywhere(active & ~(tl.abs(grad) < INF)):
-        tl.store(found_inf_ptr, 1.0)  # Programs race only to store the same value.
+    is_bad = active & ~(tl.abs(grad) < INF)
+    tl.store(found_inf_ptr + tl.zeros(active.shape, tl.int32), 1.0, is_bad)  # All that race store the same.
     return grad * inverse_scale
 
 

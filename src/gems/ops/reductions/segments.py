@@ -52,7 +52,6 @@ class _Sizes(NamedTuple):
     """A launch passes these as a plain tuple, and a kernel names them again."""
 
     size: Any
-    inner: Any
     segments: Any  # In each outer row.
     tile_counts: Any  # Of the outer rows, the segments and the columns.
     segments_each: Any
@@ -80,21 +79,21 @@ def _extent(bounds_ptr, outer, segment, sizes):
 
 
 @triton.jit
-def _tile(start, end, column, inner, ROWS: tl.constexpr):
+def _tile(start, end, column, row_stride, ROWS: tl.constexpr):
     """The offsets and the mask of the rows from `start` on."""
     row = start + tl.arange(0, ROWS)
     if len(column.shape) == 0:
-        offsets, active = row, row < end
+        offsets, active = row * row_stride + column, row < end
     else:
-        offsets, active = row[:, None] * inner + column, (row < end)[:, None] & (column < inner)
+        offsets, active = row[:, None] * row_stride + column, (row < end)[:, None] & (column < row_stride)
     return offsets, active
 
 
 @triton.jit
 def _reduce_segments(
-    out_ptr, x_ptr, bounds_ptr, sizes, initial, IS_MEAN: tl.constexpr, HAS_INITIAL: tl.constexpr,
-    COMBINE: tl.constexpr, IDENTITY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    INDEX: tl.constexpr,
+    out_ptr, x_ptr, bounds_ptr, sizes, row_stride, initial,
+    IS_MEAN: tl.constexpr, HAS_INITIAL: tl.constexpr, COMBINE: tl.constexpr, IDENTITY: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     sizes = _Sizes(*sizes)
     outer, first, last, column = _share(sizes, COLUMNS, INDEX)
@@ -103,13 +102,13 @@ def _reduce_segments(
         start, end = _extent(bounds_ptr, outer, segment, sizes)
         totals = tl.full((ROWS,) if COLUMNS == 1 else (ROWS, COLUMNS), IDENTITY, initial.dtype)
         for row in range(start, end, ROWS):
-            offsets, active = _tile(row, end, column, sizes.inner, ROWS)
+            offsets, active = _tile(row, end, column, row_stride, ROWS)
             totals = COMBINE(totals, widen(tl.load(x_ptr + offsets, active, IDENTITY)))
         total = COMBINE(reduce_with(totals, 0, COMBINE), initial)
         if IS_MEAN:  # Without an initial value, an empty segment's is 0 / 0.
             total = _divided(total, tl.maximum(end - start, 1) if HAS_INITIAL else end - start)
-        at = (outer * sizes.segments + segment) * sizes.inner + column
-        store(out_ptr + at, total, column < sizes.inner)
+        at = (outer * sizes.segments + segment) * row_stride + column
+        store(out_ptr + at, total, column < row_stride)
 
 
 @triton.jit
@@ -123,22 +122,22 @@ def _is_extreme(x, result):
 
 
 @triton.jit
-def _count_extremes(x_ptr, start, end, column, inner, result, ROWS: tl.constexpr):
+def _count_extremes(x_ptr, start, end, column, row_stride, result, ROWS: tl.constexpr):
     count = tl.zeros(column.shape, tl.int32)
     for row in range(start, end, ROWS):
-        offsets, active = _tile(row, end, column, inner, ROWS)
+        offsets, active = _tile(row, end, column, row_stride, ROWS)
         x = widen(tl.load(x_ptr + offsets, active))
         count += tl.sum((active & _is_extreme(x, result)).to(tl.int32), 0)
     return count
 
 
 @triton.jit
-def _factors(x_ptr, start, end, column, inner, initial, ROWS: tl.constexpr):
+def _factors(x_ptr, start, end, column, row_stride, initial, ROWS: tl.constexpr):
     """The product of the factors that can be divided out again, and how many others are 0 and NaN."""
     product = tl.full(column.shape, 1, initial.dtype) * initial
     zeros, nans = tl.zeros(column.shape, tl.int32), tl.zeros(column.shape, tl.int32)
     for row in range(start, end, ROWS):
-        offsets, active = _tile(row, end, column, inner, ROWS)
+        offsets, active = _tile(row, end, column, row_stride, ROWS)
         x = widen(tl.load(x_ptr + offsets, active, 1))
         product *= tl.reduce(tl.where((x == 0) | (x != x), 1, x), 0, times)
         zeros += tl.sum((x == 0).to(tl.int32), 0)
@@ -148,7 +147,7 @@ def _factors(x_ptr, start, end, column, inner, initial, ROWS: tl.constexpr):
 
 @triton.jit
 def _segment_gradients(
-    out_ptr, grad_ptr, results_ptr, x_ptr, bounds_ptr, sizes, initial,
+    out_ptr, grad_ptr, results_ptr, x_ptr, bounds_ptr, sizes, row_stride, initial,
     NAME: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     sizes = _Sizes(*sizes)
@@ -156,18 +155,18 @@ def _segment_gradients(
     initial = rounded(initial, x_ptr.dtype.element_ty)
     for segment in range(first, last):
         start, end = _extent(bounds_ptr, outer, segment, sizes)
-        at, exists = (outer * sizes.segments + segment) * sizes.inner + column, column < sizes.inner
+        at, exists = (outer * sizes.segments + segment) * row_stride + column, column < row_stride
         grad, result = widen(tl.load(grad_ptr + at, exists)), widen(tl.load(results_ptr + at, exists))
         if NAME == "mean":
             grad = _divided(grad, end - start)
         elif NAME == "prod":
-            product, zeros, nans = _factors(x_ptr, start, end, column, sizes.inner, initial, ROWS)
+            product, zeros, nans = _factors(x_ptr, start, end, column, row_stride, initial, ROWS)
         elif NAME != "sum":  # torch shares a gradient among equal extremes only if it is positive.
-            count = _count_extremes(x_ptr, start, end, column, sizes.inner, result, ROWS)
+            count = _count_extremes(x_ptr, start, end, column, row_stride, result, ROWS)
             grad = tl.where(grad > 0, _divided(grad, count), grad)
 
         for row in range(start, end, ROWS):
-            offsets, active = _tile(row, end, column, sizes.inner, ROWS)
+            offsets, active = _tile(row, end, column, row_stride, ROWS)
             x = widen(tl.load(x_ptr + offsets, active))
             if NAME == "sum" or NAME == "mean":
                 own = grad
@@ -217,7 +216,7 @@ def _launch(kernel: JITFunction, arrays: list[Array], x: Array, bounds: Array, *
     counts = [math.prod(bounds.shape[:-1]), cdiv(segments, config.segments), cdiv(inner, columns)]
     launch(
         kernel, math.prod(counts), *map(contiguous, [*arrays, x]), bounds,
-        _Sizes(size, inner, segments, counts, config.segments), *arguments, rows, columns,
+        _Sizes(size, segments, counts, config.segments), inner, *arguments, rows, columns,
         **config.launch_options,
     )  # fmt: skip
 
