@@ -106,8 +106,9 @@ def of_aten_ops():
 
 
 def _samples(name):
-    """A few valid ones, in the first dtype that the overload takes."""
-    for dtype in _DTYPES:
+    """A few valid ones, in the first dtype that the overload takes. Those that gems declares go first."""
+    declared = operators()[name].dtypes
+    for dtype in sorted(_DTYPES, key=lambda dtype: dtype not in declared):
         if calls := [case.call for case in _cases(overload(name), dtype, _FEW) if _works(case.call)]:
             return calls
     return []

@@ -12,9 +12,10 @@ from . import call, samples
 @samples("_amp_foreach_non_finite_check_and_unscale_.default")
 def gradients(make):
     for found, inverse, last in [(0.0, 0.3, 1), (0.0, 1.0, math.nan), (0.0, 2.0, -math.inf), (1.0, 0.5, 1)]:
-        grads = [make(9001), make(48, 160).t(), make(), make(0), make(7, 6)[:, ::2], make(4100)]
+        grads = [make(9001), make(48, 160).t(), make(), make(7, 6)[:, ::2], make(4100)]
         grads[-1][-1] = last
         yield call(grads, tensor([found]), tensor(inverse))
+    yield call([make(0), make(3)], tensor([0.0]), tensor(2.0))
     yield call([make(3)], tensor([0.0, 0.0]), tensor(2.0))
 
 

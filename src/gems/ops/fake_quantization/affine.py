@@ -1,6 +1,7 @@
 """`(clamp(round(x / scale) + zero_point, low, high) - zero_point) * scale`, and where the clamp was idle.
 
-Each step has torch's order and precision, since those decide which way a value near a tie goes.
+Each step has torch's order and precision, since those decide which way a value near a tie goes. A value
+beyond int64 saturates, as it does in torch except per channel on a CPU, where the conversion is undefined.
 """
 
 import torch

@@ -72,7 +72,8 @@ def _count_bins(
 ):  # fmt: skip
     program, low, high = tl.program_id(0).to(INDEX), tl.load(low_ptr), tl.load(high_ptr)
     counts = tl.zeros((BINS,), tl.int32)
-    for start in range(program * share, tl.minimum(program * share + share, size), BLOCK):
+    first = program * share
+    for start in range(first, first + tl.minimum(share, size - first), BLOCK):
         position = start + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + position, position < size).to(low.dtype)
         index = _bin_of(x, low, high, bins).to(tl.int32)
