@@ -105,14 +105,14 @@ def is_fatal_to_stock_cuda(name, arguments):
 def without_endless_degrees(call):
     """On CUDA and on aarch64, stock takes a degree beyond int64 for the largest one, and may count up to it.
 
-    C++ leaves that cast undefined. gems follows x86, where such a degree is negative.
+    aarch64 also takes NaN for 0. C++ leaves both casts undefined. gems follows x86, where they are negative.
     """
     n = call.kwargs.get("n")
     if "polynomial" not in call.name or not isinstance(n, torch.Tensor):
         return call
     if n.is_cpu and platform.machine() == "x86_64":
         return call
-    return call.given(n=n.masked_fill(n.double() > 1e6, 1))
+    return call.given(n=n.masked_fill((n.double() > 1e6) | (n.isnan() & n.is_cpu), 1))
 
 
 def with_agreeing_statistics(call):
