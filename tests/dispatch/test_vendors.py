@@ -1,16 +1,24 @@
 import os
 import subprocess
 import sys
+from contextvars import copy_context
 from dataclasses import replace
 from importlib.metadata import EntryPoint
+from unittest.mock import Mock
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import gems
 from gems.backends import selection
 from gems.backends.cpu import CPU
-from gems.backends.launching import CompiledLauncher
+from gems.backends.launching import CompiledLauncher, PythonCall
+from gems.meta.declining import Declined
+from gems.plan.builder import Builder, active, empty
+from gems.plan.launch import launch
+from gems.plan.steps import Launch
 
 pytestmark = pytest.mark.quick
 
@@ -30,7 +38,8 @@ def select_variant(monkeypatch):
 
 def test_the_enum_is_fixed():
     names = "NVIDIA CAMBRICON METAX ILUVATAR MTHREADS KUNLUNXIN HYGON AMD AIPU ARM ASCEND".split()
-    assert [(vendor.name, vendor.value) for vendor in gems.Vendor] == list(zip(names, range(11), strict=True))
+    names += "INTEL ENFLAME SUNRISE THEAD TSINGMICRO".split()
+    assert [(vendor.value, vendor.name) for vendor in gems.Vendor] == list(enumerate(names))
     assert {name.lower() for name in names} <= set(selection.known_backends())
 
 
@@ -63,7 +72,7 @@ def present_vendors():
     return [name for name, backend in selection.known_backends().items() if backend.is_present()]
 
 
-EVERY_COMMAND = ("ixsmi", "mx-smi", "xpu-smi", "hy-smi")
+EVERY_COMMAND = ("ixsmi", "mx-smi", "xpu-smi", "hy-smi", "ppu-smi")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +92,8 @@ EVERY_COMMAND = ("ixsmi", "mx-smi", "xpu-smi", "hy-smi")
         ("Iluvatar BI-V150", "cuda", ["xpu-smi"], "iluvatar"),
         ("BI-V150", "cuda", ["ixsmi"], "iluvatar"),
         ("GPU", "cuda", ["xpu-smi"], "kunlunxin"),
+        ("PPU-ZW810E", "cuda", EVERY_COMMAND, "thead"),
+        ("ZW810", "cuda", ["ppu-smi"], "thead"),
     ],
 )
 def test_vendors_that_call_their_device_cuda_are_told_apart(
@@ -131,6 +142,47 @@ def test_a_dtype_that_the_vendor_lacks_stays_with_torch(select_variant):
         results = x + x, y + y
     assert [each.tolist() for each in results] == [[2, 2, 2]] * 2
     assert (calls.handled, calls.fallbacks) == ({"add.Tensor": 1}, {("add.Tensor", "dtype float64"): 1})
+
+
+@triton.jit
+def count_programs(count):
+    tl.atomic_add(count, 1)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "largest", "too_large"),
+    [
+        ("ascend", (65535,), (65536,)),
+        ("ascend", (8191, 8), (8192, 8)),
+        ("enflame", (65535,), (65536,)),
+        ("enflame", (1, 255), (1, 256)),
+    ],
+)
+def test_a_grid_that_the_vendor_cannot_launch_is_declined(vendor, largest, too_large):
+    backend = replace(selection.known_backends()[vendor], launcher=CPU.launcher)
+    builder = Builder(backend, torch.device("cpu"))
+
+    def plan(grid):
+        active.set(builder)
+        launch(count_programs, grid, empty((1,), torch.int32))
+
+    copy_context().run(plan, largest)
+    with pytest.raises(Declined, match="too large"):
+        copy_context().run(plan, too_large)
+    assert sum(isinstance(step, Launch) for step in builder.steps) == 1
+
+
+@pytest.mark.parametrize(("vendor", "warps"), [("metax", 8), ("enflame", 4), ("amd", 16), ("nvidia", 32)])
+def test_a_launch_has_no_more_warps_than_the_vendor_allows(vendor, warps):
+    launcher = Mock(uses_alignment=True, load=Mock(return_value=PythonCall(print, [])))
+    backend = replace(selection.known_backends()[vendor], launcher=lambda: launcher)
+
+    def plan():
+        active.set(Builder(backend, torch.device("cpu")))
+        launch(count_programs, 1, empty((1,), torch.int32), num_warps=32)
+
+    copy_context().run(plan)
+    assert launcher.load.call_args.args[0].options == {"num_warps": warps}
 
 
 def test_defaults_leave_ops_and_sizes_to_torch(select_variant, tmp_path):

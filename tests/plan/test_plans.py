@@ -17,7 +17,7 @@ from tests.support import check, check_raises, make
 
 def plan_of(name, *arguments):
     operator = operators_of(CPU)[name]
-    return Planning(operator, CPU).plan(describe(operator, arguments, is_cpu=True))
+    return Planning(operator, CPU).plan(describe(operator, arguments, CPU))
 
 
 def test_a_launch_says_what_it_reads_and_writes():

@@ -9,7 +9,13 @@ import torch
 _NVIDIA_NAME = re.compile(r"NVIDIA|Tesla|Quadro|GeForce|TITAN|GRID|GH200|Tegra|Xavier|Orin|Thor")
 _AMD_NAME = re.compile(r"AMD|Radeon|Instinct")
 # Each maker's management command.
-_COMMANDS = {"iluvatar": "ixsmi", "metax": "mx-smi", "kunlunxin": "xpu-smi", "hygon": "hy-smi"}
+_COMMANDS = {
+    "iluvatar": "ixsmi",
+    "metax": "mx-smi",
+    "kunlunxin": "xpu-smi",
+    "hygon": "hy-smi",
+    "thead": "ppu-smi",
+}
 
 
 def is_cuda_made_by(vendor: str) -> bool:
@@ -21,6 +27,8 @@ def _maker(device_name: str) -> str:
     """A command is the weakest sign: machines share software, and Intel has an `xpu-smi` too."""
     if hasattr(torch, "corex"):
         return "iluvatar"
+    if device_name.startswith("PPU"):
+        return "thead"
     for vendor in _COMMANDS:
         if vendor in device_name.lower():
             return vendor

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
@@ -136,6 +137,20 @@ class CompiledLauncher:
             self._compiled[key] = triton.compile(source, options=EXACT | call.options)
         run = self._compiled[key][call.grid]
         return PythonCall(lambda values, owners: run(*call.filled(values)), call.values)
+
+
+class AcceleratorLauncher(CompiledLauncher):
+    """For a device that needs its maker's Triton. With any other, the active driver is the CPU's."""
+
+    def load(self, call: KernelCall, scratch: Callable[[int], Value]) -> Executable:
+        if driver.active.get_current_target().backend == "cpu":  # Its code would crash on device memory.
+            raise RuntimeError("Triton has no active driver for this device: install its maker's Triton")
+        return super().load(call, scratch)
+
+
+def is_triton_driver_active(name: str) -> bool:
+    """Whether Triton has a back end of this name, which finds its device."""
+    return name in backends and bool(backends[name].driver.is_active())
 
 
 def triton_settings() -> str:

@@ -15,3 +15,8 @@ class Vendor(IntEnum):
     AIPU = 8
     ARM = 9  # The CPU, on x86 too.
     ASCEND = 10
+    INTEL = 11  # Its GPUs.
+    ENFLAME = 12
+    SUNRISE = 13
+    THEAD = 14
+    TSINGMICRO = 15

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..backends.backend import Backend
 from ..interop import torch_internals
 from .registry import Operator
 
@@ -30,14 +31,14 @@ class Unsupported(NamedTuple):
     reason: str
 
 
-def describe(operator: Operator, values: Sequence[Any], is_cpu: bool) -> list[Any]:
+def describe(operator: Operator, values: Sequence[Any], backend: Backend) -> list[Any]:
     """Other arguments than those above stand for themselves."""
 
     def one(name: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [one(name, item) for item in value]
         if isinstance(value, torch.Tensor):
-            return _describe_tensor(value, is_cpu)
+            return _describe_tensor(value, backend)
         if isinstance(value, torch.Generator):
             return Dynamic(torch.Generator)
         if isinstance(value, complex):
@@ -49,12 +50,14 @@ def describe(operator: Operator, values: Sequence[Any], is_cpu: bool) -> list[An
     return [one(argument.name, value) for argument, value in zip(operator.arguments, values, strict=True)]
 
 
-def _describe_tensor(tensor: torch.Tensor, is_cpu: bool) -> TensorInfo | Unsupported:
+def _describe_tensor(tensor: torch.Tensor, backend: Backend) -> TensorInfo | Unsupported:
     if type(tensor) not in PLAIN_TENSORS:
         return Unsupported("tensor subclass")
     if torch_internals.is_lazy(tensor):
         return Unsupported("negative view or zero tensor")
     if torch_internals.HAS_NAMED_TENSORS and tensor.has_names():  # type: ignore[attr-defined]
         return Unsupported("named tensor")
-    is_aligned = is_cpu or tensor.data_ptr() % 16 == 0
+    if backend.has_private_format and backend.has_private_format(tensor):
+        return Unsupported("private memory format")
+    is_aligned = backend.is_cpu or tensor.data_ptr() % 16 == 0
     return TensorInfo(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, is_aligned)

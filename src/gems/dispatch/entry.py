@@ -70,7 +70,7 @@ def make_entry(planning: Planning, fall_back: Callable[..., Any] | None = None) 
         if torch.jit.is_tracing():  # Sizes are then tensors, so no key is ever found again.
             decline("tracing")
         require_compiler()
-        runner, arguments = PythonRunner(backend, len(values)), describe(operator, values, backend.is_cpu)
+        runner, arguments = PythonRunner(backend, len(values)), describe(operator, values, backend)
         function = runner.function(plan_or_warn(planning, arguments, partial(runner.run_now, values)))
         if not runner.has_run:
             if len(plans) >= _MOST_PLANS:
@@ -84,6 +84,7 @@ def make_entry(planning: Planning, fall_back: Callable[..., Any] | None = None) 
         "Stale": Stale, "Declined": Declined, "KernelAssertionError": KernelAssertionError,
         "recorders": recorders, "defaults": operator.defaults,
         "PLAIN": PLAIN_TENSORS, "is_lazy": torch_internals.is_lazy,
+        "has_private_format": backend.has_private_format,
         "device_module": torch.get_device_module(backend.device_type),
     }  # fmt: skip
     exec(compile(_source(operator, backend), f"<gems {operator.name}>", "exec"), names)
@@ -124,6 +125,8 @@ def _key_part(operator: Operator, backend: Backend, argument: Argument, variable
             facts += [f"{item}.device", f"{item}.data_ptr() & 15"]
         elif is_called_directly:
             facts.append(f"{item}.is_cpu")
+        if backend.has_private_format:
+            facts.append(f"has_private_format({item})")
         if torch_internals.receives_lazy_tensors(operator.overload):
             facts.append(f"is_lazy({item})")
         if torch_internals.HAS_NAMED_TENSORS:

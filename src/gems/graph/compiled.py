@@ -58,6 +58,8 @@ class CompiledGraph:
             backend = backend_for(device)
         except ValueError:
             decline(f"no kernels for {device.type}")
+        if backend.has_private_format:  # Any op that is left to torch may give its result in one.
+            decline(f"{device.type} has private memory formats")
         module = GraphModule(self._original, copy.deepcopy(self._original.graph))
         rewrite(module.graph)
         if self._options.freeze and self._kind == "inference":

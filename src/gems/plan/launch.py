@@ -54,6 +54,8 @@ def launch(kernel: JITFunction, grid: int | Sequence[int], *arguments: Any, **na
     require(
         all(size <= most for size, most in zip((x, y, z), builder.backend.max_grid, strict=True)), "too large"
     )
+    if builder.backend.max_programs:
+        require(x * y * z <= builder.backend.max_programs, "too large")
     options = {name: named.pop(name) for name in _OPTIONS if name in named}
     if "num_warps" in options:
         options["num_warps"] = min(options["num_warps"], builder.backend.max_warps)

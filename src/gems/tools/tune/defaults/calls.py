@@ -46,7 +46,7 @@ class Call:
     def facts(self) -> Facts:
         names = [argument.name for argument in self.operator.arguments]
         given = self.operator.defaults | dict(zip(names, self.args, strict=False)) | self.kwargs
-        described = describe(self.operator, [given[name] for name in names], self.backend.is_cpu)
+        described = describe(self.operator, [given[name] for name in names], self.backend)
         return Planning(self.operator, self.backend).facts(described)
 
     @torch.no_grad()
