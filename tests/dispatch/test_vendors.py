@@ -185,6 +185,16 @@ def test_a_launch_has_no_more_warps_than_the_vendor_allows(vendor, warps):
     assert launcher.load.call_args.args[0].options == {"num_warps": warps}
 
 
+def test_a_graph_stays_with_torch_where_tensors_may_have_private_formats(select_variant, capsys):
+    select_variant(has_private_format=lambda tensor: False)
+    compiled = torch.compile(lambda x: x * 2 + 1, backend="gems", options={"print_plan": True})
+    with gems.record() as calls:
+        assert compiled(torch.ones(3)).tolist() == [3, 3, 3]
+    assert (
+        not calls.handled and "all left to torch: cpu has private memory formats" in capsys.readouterr().err
+    )
+
+
 def test_defaults_leave_ops_and_sizes_to_torch(select_variant, tmp_path):
     rules = '[[rule]]\nops = ["mul.*"]\nserve = false\n[[rule]]\nfewer_than = 10\nserve = false\n'
     rules += "[[rule]]\nserve = true\n"

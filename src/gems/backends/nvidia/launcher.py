@@ -7,7 +7,7 @@ for every signature. Cubins are kept in gems' cache, which checks what it reads.
 import json
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from triton.backends.compiler import GPUTarget
@@ -54,7 +54,8 @@ def _load(call: KernelCall, key: str, device: int) -> _Loaded:
         f"{triton_settings()} {target} {key}", lambda: _build(call, target)
     ).partition(b"\n")
     name, threads, shared_bytes, scratch_bytes = json.loads(header)
-    if shared_bytes > (most := torch.cuda.get_device_properties(device).shared_memory_per_block_optin):
+    properties: Any = torch.cuda.get_device_properties(device)  # torch's stubs omit this field.
+    if shared_bytes > (most := properties.shared_memory_per_block_optin):
         raise RuntimeError(f"{name} needs {shared_bytes} bytes of shared memory, and this GPU has {most}")
     return _Loaded(driver.load(cubin, name, shared_bytes, device), threads, shared_bytes, scratch_bytes)
 
