@@ -190,6 +190,24 @@ def test_masks_across_tiles():
     check(torch.index_put, x, (mask[:, 0],), tensor(1.5), served="index_put.default", exact=True)
 
 
+@pytest.mark.parametrize(
+    ("function", "served"),
+    [
+        (lambda x: (x > 0).nonzero(), "nonzero.default"),
+        (lambda x: x.masked_select(x > 0), "masked_select.default"),
+        (lambda x: x[x > 0], "index.Tensor"),
+    ],
+)
+def test_a_mask_is_planned_once_for_any_count(monkeypatch, function, served):
+    check(function, make(90, 101), served=served, exact=True)
+    monkeypatch.setattr("gems.ops.indexing.compaction.tiles", None)  # Planning again would raise.
+    for low, high in (-1, 1), (1, 2), (-2, -1):
+        with gems.use_gems(force=True), gems.record() as calls:
+            result = function(x := make(90, 101, low=low, high=high))
+        assert calls.handled[served]
+        torch.testing.assert_close(result, function(x), check_stride=True)
+
+
 def test_a_result_has_the_size_that_this_calls_data_gives():
     for count in 3, 0, 5:
         mask = torch.arange(5, device=DEVICE) < count

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -32,8 +32,9 @@ from .steps import (
     Setting,
     Step,
     StorageSize,
+    TorchCall,
 )
-from .values import Argument, buffers_in
+from .values import Argument, Item, buffers_in
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -185,6 +186,25 @@ def read_to_host(array: Array) -> Any:
     if not builder.run_now:
         raise NeedsData
     return builder.run_now(builder.finish(host_call(torch.Tensor.tolist, array), goes_on=True))
+
+
+def empty_of_count(count: Array, most: int, dtype: torch.dtype, columns: Sequence[int] = ()) -> Array:
+    """A result with as many rows as `count` holds in each run, and at `most`. It is column-major.
+
+    Unlike after `read_to_host`, the plan is kept. Only kernels that read `count` themselves can write it.
+    """
+    builder, buffer = active.get(), Buffer()
+    if not builder.run_now:
+        raise NeedsData
+    allocate = partial(_allocate_rows, tuple(columns), dtype, builder.device)
+    builder.steps.append(TorchCall(allocate, (Item(count, int),), [buffer]))
+    return builder.add_buffer(buffer, (most, *columns), (1, most)[: 1 + len(columns)], dtype)
+
+
+def _allocate_rows(
+    columns: tuple[int, ...], dtype: torch.dtype, device: torch.device, rows: int
+) -> list[torch.Tensor]:
+    return [torch.empty_strided((rows, *columns), (1, rows)[: 1 + len(columns)], dtype=dtype, device=device)]
 
 
 def require_own_device(

@@ -19,8 +19,9 @@ from ...templates.copying import bits, from_host, full
 from ...templates.elementwise import elementwise
 from ...templates.gathering import gather
 from ...templates.indexed_view import IndexedView, slices_along, without_broadcast, wrap_index
+from ...templates.outputs import deliver
 from ...templates.scattering import scatter
-from .masks import nonzero
+from .compaction import selected_coordinates, selected_values
 from .updates import INDICES, updating
 
 Indices = list[Array | None]
@@ -45,7 +46,7 @@ def _by_dim(x: Array, indices: Indices) -> dict[int, Array]:
     for index in indices:
         if index and index.dtype == torch.bool:
             require(index.shape and index.shape == x.shape[dim : dim + index.ndim])
-            found = nonzero(index)
+            found = selected_coordinates(index)
             by_dim |= {dim + k: found.select(1, k) for k in range(index.ndim)}
             dim += index.ndim - 1
         elif index:
@@ -88,8 +89,20 @@ def _combined_view(views: list[IndexedView]) -> IndexedView:
     return IndexedView(first.array, first.strides, total.expand(first.shape), extent, step)
 
 
-@op("index.Tensor")
+@op("index.Tensor", out=False)
 def index(x: Array, indices: Indices) -> Array:
+    mask = indices[0] if len(indices) == 1 else None
+    if mask and mask.dtype == torch.bool and mask.shape and mask.shape == x.shape:
+        return selected_values(x, mask, only_returned=True)
+    return _gathered(x, indices)
+
+
+@op("index.Tensor_out")
+def index_out(x: Array, indices: Indices, *, out: Array) -> Array:
+    return deliver(_gathered(x, indices), out)
+
+
+def _gathered(x: Array, indices: Indices) -> Array:
     views = _view_per_index(x, indices)
     view = _combined_view(views)
     # The result is laid out as TensorIterator would for these operands.

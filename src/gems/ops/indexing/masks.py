@@ -1,28 +1,20 @@
-"""Ops on the elements that a mask selects. The mask's prefix sum gives each its rank among them."""
+"""Ops on the elements that a mask selects."""
 
 import torch
 import triton
 import triton.language as tl
 
 from ...dispatch.registry import call, op
-from ...meta.array import Array, iota
+from ...meta.array import Array
 from ...meta.declining import require
-from ...meta.shapes import broadcast_shapes, contiguous_strides
-from ...plan.builder import empty, read_to_host
+from ...meta.shapes import broadcast_shapes
+from ...plan.builder import empty
 from ...templates.copying import bits, contiguous, reshape
 from ...templates.elementwise import elementwise, for_each
 from ...templates.operands import Pointer
+from ...templates.outputs import deliver
 from ..reductions.logic import is_nonzero
-
-
-@triton.jit
-def _compact(value, is_selected, rank, out_ptr, active):
-    tl.store(out_ptr + (rank - 1), value, active & is_selected)
-
-
-@triton.jit
-def _coordinate_of(position, stride, size):
-    return position // stride % size
+from .compaction import selected_coordinates, selected_values
 
 
 @triton.jit
@@ -46,35 +38,37 @@ def _ranks(mask: Array) -> tuple[Array, Array]:
     return ranks.view(*mask.shape), ranks.select(0, mask.numel - 1)
 
 
-def _selected(values: Array, mask: Array, dtype: torch.dtype) -> Array:
-    if not mask.numel:
-        return empty([0], dtype)
-    ranks, count = _ranks(mask)
-    out = empty([read_to_host(count)], dtype)
-    if out.numel:
-        for_each(_compact, mask.shape, values, mask, ranks, Pointer(bits(out)))
-    return out
+def _as_mask(x: Array) -> Array:
+    if x.dtype == torch.bool:
+        return x
+    elementwise(is_nonzero, mask := empty(x.shape, torch.bool), x)
+    return mask
 
 
-@op("nonzero")
-def nonzero(x: Array) -> Array:
-    mask = x
-    if x.dtype != torch.bool:
-        elementwise(is_nonzero, mask := empty(x.shape, torch.bool), x)
-    positions = _selected(iota(x.shape), mask, torch.int64 if x.ndim == 1 else _counting_dtype(x))
-    count = positions.numel
-    if x.ndim == 1:
-        return positions.as_strided([count, 1], [1, count])
-    out = empty([count, x.ndim], torch.int64, [1, count])
-    for dim, stride in enumerate(contiguous_strides(x.shape)):
-        elementwise(_coordinate_of, out.select(1, dim), positions, stride, x.shape[dim])
-    return out
-
-
-@op("masked_select")
-def masked_select(x: Array, mask: Array) -> Array:
+def _broadcast(x: Array, mask: Array) -> tuple[Array, Array]:
     require(mask.dtype == torch.bool)
-    return _selected(bits(x), mask.expand(broadcast_shapes(x.shape, mask.shape)), x.dtype)
+    shape = broadcast_shapes(x.shape, mask.shape)
+    return x.expand(shape), mask.expand(shape)
+
+
+@op("nonzero", out=False)
+def nonzero(x: Array) -> Array:
+    return selected_coordinates(_as_mask(x), only_returned=True)
+
+
+@op("nonzero.out")
+def nonzero_out(x: Array, *, out: Array) -> Array:
+    return deliver(selected_coordinates(_as_mask(x)), out)
+
+
+@op("masked_select", out=False)
+def masked_select(x: Array, mask: Array) -> Array:
+    return selected_values(*_broadcast(x, mask), only_returned=True)
+
+
+@op("masked_select.out")
+def masked_select_out(x: Array, mask: Array, *, out: Array) -> Array:
+    return deliver(selected_values(*_broadcast(x, mask)), out)
 
 
 def _masked_scatter(out: Array, x: Array, mask: Array, source: Array) -> Array:
