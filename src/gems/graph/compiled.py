@@ -143,7 +143,9 @@ class CompiledGraph:
                 reraise_if_foreign(error)
                 failure = error
         if not isinstance(failure, Declined):
-            cause = failure.__cause__ or failure
+            cause: BaseException = failure
+            while cause.__cause__:  # Triton wraps an error once for each function that it was compiling.
+                cause = cause.__cause__
             message = f"gems runs a graph without fusing it: {type(cause).__name__}: {cause}"
             warnings.warn(message, KernelWarning, stacklevel=1)
         try:

@@ -7,12 +7,17 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..backends.backend import Backend
+from ..backends.launching import PackedCall
+from ..backends.nvidia import NVIDIA
 from ..meta.symbolic import SymInt, Trace, identity_of, value_of
 from ..plan.native import sizes
 from ..plan.python_runner import PythonRunner
-from ..runtime import native
+from ..runtime import batches, native
+from ..runtime.libraries import packed_function
+from .cuda_graphs import FEWEST_LAUNCHES, Replayer
 from .layouts import Layout
 from .planning import GraphPlan
 
@@ -27,10 +32,17 @@ class Instance(NamedTuple):
 class _Runner(PythonRunner):
     """Leaves sizes in the function's globals, where they can be replaced. Equal ones share a name."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
         super().__init__(backend, argument_count=2)
+        self.device = device
         self.headers: dict[str, Sequence[int]] = {}
         self.symbolic: dict[Hashable, str] = {}
+
+    def _packed_call(self, call: PackedCall) -> str:
+        if self.backend is not NVIDIA or batches.entry_count(call.header) < FEWEST_LAUNCHES:
+            return super()._packed_call(call)
+        replayer = self._bind(Replayer(packed_function(call.function), self.device))
+        return f"{replayer}({self._bind_header(call.header)}, {self._block((), call.values)})"
 
     def _bind_header(self, words: Sequence[int]) -> str:
         name = super()._bind(struct.pack(f"={len(words)}q", *map(value_of, words)))
@@ -55,7 +67,7 @@ class _Header(NamedTuple):
 
 class Template:
     def __init__(self, plan: GraphPlan, backend: Backend, trace: Trace) -> None:
-        runner = _Runner(backend)
+        runner = _Runner(backend, plan.plan.device)
         function: Any = runner.function(plan.plan)
         self.outcomes = plan.outcomes
         self._code, self._scope = function.__code__, runner.scope

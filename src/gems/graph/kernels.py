@@ -204,6 +204,9 @@ def _reducing(
         or any(buffers_in(list(parameters)))
     ):
         raise _Unfusible
+    constants = (each.value for each in operands_of(operands) if not isinstance(each.value, Array | Number))
+    if not reduction.prepare and any(isinstance(each, bool | str | torch.dtype) for each in constants):
+        raise _Unfusible  # They would pass through the fused `prepare`, and Triton 3.6 returns no constant.
     # `fold` takes what `prepare` returns, and then three arguments more.
     count = len(reduction.fold.arg_names) - 3 if reduction.fold else len(reduction.dtypes)
     fields: list[Term] = [Given(k) for k in range(len(reduction.dtypes))]

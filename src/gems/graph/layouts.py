@@ -31,15 +31,18 @@ def walk_alike(shape: Sequence[int], first: Sequence[int], second: Sequence[int]
     return all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True)) or 0 in shape
 
 
+def is_aligned(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu or tensor.data_ptr() % _ALIGNMENT == 0
+
+
 def conformed(tensor: torch.Tensor, layout: Layout, *, may_copy: bool = True) -> torch.Tensor:
     """The tensor, or else a copy with this layout."""
     shape, strides, dtype = layout
     require(tensor.shape == shape, "a shape other than was traced")
     is_plain = tensor.dtype is dtype and not tensor.is_neg()
-    is_aligned = tensor.is_cpu or tensor.data_ptr() % _ALIGNMENT == 0
     if (
         is_plain
-        and is_aligned
+        and is_aligned(tensor)
         and (tensor.stride() == strides or walk_alike(shape, tensor.stride(), strides))
     ):
         return tensor

@@ -20,7 +20,7 @@ from ..plan.builder import NeedsData, empty
 from ..plan.values import Computed, buffers_in
 from ..templates.copying import copy
 from .builder import GraphBuilder
-from .layouts import Layout, walk_alike
+from .layouts import Layout, is_aligned, walk_alike
 from .nodes import example_of, is_view, name_of_op, pinned_nodes, written_by, written_inputs
 from .planned_calls import plan_call
 from .sizes import SYMBOLIC, has_fixed_layout
@@ -74,7 +74,7 @@ class Lowering:
             return argument if type(example) in NUMBERS else buffer
         is_folded = example is None
         is_trusted = is_folded or (position in self.trusted and has_fixed_layout(example))
-        if is_trusted and argument.is_cpu and not argument.is_neg():  # On a GPU, alignment matters too.
+        if is_trusted and is_aligned(argument) and not argument.is_neg():
             return builder.add_tensor(buffer, Layout.of(argument))
         layout = Layout.of(argument) if is_folded else builder.sizes.layout_of(example)
         self.lowered.checked.append(CheckedInput(position, layout, node not in self.written))

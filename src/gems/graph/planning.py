@@ -15,7 +15,7 @@ from ..dispatch.recording import Outcome
 from ..meta.array import ArgumentRef, Buffer
 from ..plan.builder import active
 from ..plan.memory import buffers_of, memory_guards
-from ..plan.steps import Guard, Launch, Plan
+from ..plan.steps import Aligned, Guard, Launch, Plan
 from ..plan.values import buffers_in
 from .builder import GraphBuilder
 from .fusion import fuse
@@ -75,7 +75,11 @@ class GraphPlanning:
             x for x in addressed if x.is_argument and x.origin in trusted and x not in builder.written
         ]
         others = [each for each in addressed if each not in read_only]
+        weights = (
+            [] if self.backend.is_cpu else [x for x in addressed if x.is_argument and x.origin in trusted]
+        )
         return [
+            *([Aligned("a weight that is no longer aligned", weights)] if weights else []),
             *memory_guards(builder.layouts, read_only, (), ()),
             *memory_guards(builder.layouts, others, builder.written, builder.may_coincide),
         ]

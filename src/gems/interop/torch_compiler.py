@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
@@ -26,13 +27,16 @@ def capture(
 
     They are functional, except that they end in a `copy_` to each input that the program changes.
     """
-    return aot_autograd(
+    compile_graphs = aot_autograd(
         inference_compiler=_boxing(inference),
         fw_compiler=_boxing(forward),
         bw_compiler=_boxing(backward),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )(module, inputs)
+    )
+    # Otherwise a GPU's random ops in a checkpoint draw from generators of their own, and not as eager does.
+    with config.patch(graphsafe_rng_functionalization=False):
+        return compile_graphs(module, inputs)
 
 
 def _boxing(compiler: GraphCompiler) -> Callable[[GraphModule, Sequence[Any]], Boxed]:
@@ -57,3 +61,8 @@ def static_inputs() -> frozenset[int]:
 def expression_of(size: torch.SymInt | torch.SymFloat | torch.SymBool) -> Any:
     """In sympy."""
     return size.node.expr
+
+
+def current_cuda_stream(device: int) -> int:
+    """The driver's handle. `torch.cuda.current_stream` takes ten times as long."""
+    return torch._C._cuda_getCurrentRawStream(device)

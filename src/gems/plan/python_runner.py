@@ -5,6 +5,7 @@ out, so the plans of many shapes share one compiled source.
 """
 
 import builtins
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -82,6 +83,8 @@ class PythonRunner:
                 return self._call(_any_read_only, list(guard.buffers))
             case steps.HasMemory():
                 return f"not ({' and '.join(map(self._address, guard.buffers))})"
+            case steps.Aligned():
+                return f"{self._bind(math.gcd)}({', '.join(map(self._address, guard.buffers))}) % 16"
             case steps.Disjoint():
                 gap = f"{self._address(guard.other)} - {self._address(guard.written)}"
                 before, after = (self.layouts[each].span_bytes for each in (guard.other, guard.written))
@@ -136,12 +139,15 @@ class PythonRunner:
             return (
                 f"{self._bind(call.run)}([{', '.join(map(self._word, call.values))}], {self._spell(owners)})"
             )
-        formats = "".join(FLOAT_FORMATS.get(each.type, "q") for each in call.values)
-        pack = _packer(f"={8 * len(call.header)}s{formats}")
-        words = [self._bind_header(call.header), *map(self._word, call.values)]
-        block = f"{self._bind(pack)}({', '.join(words)})"
-        run = self._bind(packed_function(call.function))
-        return f"if status := {run}({block}): {self._bind(call.fail)}(status)"
+        return f"if status := {self._packed_call(call)}: {self._bind(call.fail)}(status)"
+
+    def _packed_call(self, call: PackedCall) -> str:
+        return f"{self._bind(packed_function(call.function))}({self._block(call.header, call.values)})"
+
+    def _block(self, header: Sequence[int], arguments: Sequence[Value]) -> str:
+        formats = "".join(FLOAT_FORMATS.get(each.type, "q") for each in arguments)
+        pack = _packer(f"={8 * len(header)}s{formats}")
+        return f"{self._bind(pack)}({', '.join([self._bind_header(header), *map(self._word, arguments)])})"
 
     def _bind_header(self, words: Sequence[int]) -> str:
         return self._bind(struct.pack(f"={len(words)}q", *words))

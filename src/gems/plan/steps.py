@@ -76,6 +76,13 @@ class HasMemory(Guard):
 
 
 @dataclass(frozen=True, eq=False)
+class Aligned(Guard):
+    """Each starts at a multiple of 16 bytes. For a graph's weights: an op's signature tells this."""
+
+    buffers: Sequence[Buffer]
+
+
+@dataclass(frozen=True, eq=False)
 class Disjoint(Guard):
     """The memory of two arguments does not overlap."""
 

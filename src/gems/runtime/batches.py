@@ -4,6 +4,7 @@ A batch is one block of words, which each call has a copy of: a `Batch`, its pat
 the values that differ from call to call.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 from . import threads
@@ -137,6 +138,11 @@ def _run(batch: Batch) -> int:
     if batch.is_on_cpu and threads.get_num_threads() > 1 and not threads.is_profiling():
         return _run_as_team(batch) if _has_threaded_launch(batch) else _run_in_turn(batch)
     return _run_in_turn(batch)
+
+
+def entry_count(words: Sequence[int]) -> int:
+    """Of a packed `Batch`."""
+    return words[0]
 
 
 @cache

@@ -1,5 +1,6 @@
-"""The few calls of the CUDA driver that loading and launching a kernel take."""
+"""The few calls of the CUDA driver that loading, launching and capturing kernels take."""
 
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -11,6 +12,8 @@ from .launch import launch
 
 _DRIVER = "libcuda.so.1"
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED: other threads may go on using CUDA.
 _ffi = cffi.FFI()
 _ffi.cdef("""
     int cuGetErrorString(int, const char **);
@@ -21,6 +24,13 @@ _ffi.cdef("""
     int cuLibraryGetKernel(uintptr_t *, uintptr_t, const char *);
     int cuKernelSetAttribute(int, int, uintptr_t, int);
     int cuKernelGetFunction(uintptr_t *, uintptr_t);
+    int cuStreamCreate(uintptr_t *, unsigned);
+    int cuStreamBeginCapture_v2(uintptr_t, int);
+    int cuStreamEndCapture(uintptr_t, uintptr_t *);
+    int cuGraphInstantiateWithFlags(uintptr_t *, uintptr_t, unsigned long long);
+    int cuGraphLaunch(uintptr_t, uintptr_t);
+    int cuGraphDestroy(uintptr_t);
+    int cuGraphExecDestroy(uintptr_t);
 """)
 
 
@@ -69,6 +79,33 @@ def load(cubin: bytes, name: str, shared_bytes: int, device: int) -> Handles:
         return Handles(_handle(cuda.cuKernelGetFunction, kernel), kernel)
     finally:
         cuda.cuCtxPopCurrent_v2(_ffi.new("uintptr_t *"))
+
+
+def create_stream() -> int:
+    return _handle(_cuda().cuStreamCreate, _NON_BLOCKING)
+
+
+class Graph:
+    """What `enqueue` puts on `stream`. Capturing runs none of it.
+
+    torch.cuda.CUDAGraph would also capture the generator, and so break other threads' random ops meanwhile.
+    """
+
+    def __init__(self, enqueue: Callable[[], object], stream: int) -> None:
+        cuda = _cuda()
+        _check(cuda.cuStreamBeginCapture_v2(stream, _RELAXED))
+        try:
+            enqueue()  # A launch that fails makes the end of the capture fail.
+        finally:
+            captured = _handle(lambda graph: cuda.cuStreamEndCapture(stream, graph))
+        try:
+            self._executable = _handle(cuda.cuGraphInstantiateWithFlags, captured, 0)
+        finally:
+            cuda.cuGraphDestroy(captured)
+        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
+
+    def replay(self, stream: int) -> None:
+        _check(_cuda().cuGraphLaunch(self._executable, stream))
 
 
 @cache
