@@ -92,7 +92,12 @@ class Spy(TorchFunctionMode):
 
 
 def test_every_op_is_listed():
-    assert set(fused.__all__) - set(ARGUMENTS) == {"attention", "paged_attention"}
+    assert set(fused.__all__) - set(ARGUMENTS) == {
+        "attention",
+        "paged_attention",
+        "quantize_fp8",
+        "block_scaled_matmul",
+    }
 
 
 def opcheck(function, *arguments):

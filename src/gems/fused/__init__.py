@@ -5,9 +5,11 @@ They may import `ops` and the packages below that.
 
 from .adamw import adamw_step
 from .attention import attention
+from .block_scaled import block_scaled_matmul
 from .cross_entropy import cross_entropy
 from .distillation import linear_distillation_loss
 from .experts import mixture_of_experts
+from .fp8_quantization import quantize_fp8
 from .gated_delta_rule import gated_delta_rule
 from .gating import gelu_and_mul, silu_and_mul
 from .grouped_matmul import grouped_matmul
@@ -28,6 +30,7 @@ __all__ = [
     "add_layer_norm",
     "add_rms_norm",
     "attention",
+    "block_scaled_matmul",
     "cross_entropy",
     "gated_delta_rule",
     "gelu_and_mul",
@@ -41,6 +44,7 @@ __all__ = [
     "multimodal_rotary_embedding",
     "paged_attention",
     "paged_latent_attention",
+    "quantize_fp8",
     "repetition_penalty",
     "rms_norm",
     "rotary_embedding",

@@ -27,8 +27,9 @@ _operators: dict[Overload, Operator] = {}
 
 
 def custom_op(
-    schema: str, *, fake: Callable[..., Any], dynamic: Collection[str] = (), invalid: str = "invalid value"
-) -> Callable[[Planner], Overload]:
+    schema: str, *, fake: Callable[..., Any], dynamic: Collection[str] = (), invalid: str = "invalid value",
+    dtypes: frozenset[torch.dtype] = ALL,
+) -> Callable[[Planner], Overload]:  # fmt: skip
     """`fake` returns empty results, for tracing.
 
     There is no stock kernel to fall back on, so the reason that the planner gives to `require` becomes a
@@ -38,7 +39,7 @@ def custom_op(
     def declare(planner: Planner) -> Overload:
         name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         overload = getattr(torch.ops.gems, name).default
-        operator = Operator(f"gems.{name}", overload, planner, planner.__module__, ALL, frozenset(dynamic))
+        operator = Operator(f"gems.{name}", overload, planner, planner.__module__, dtypes, frozenset(dynamic))
 
         def refuse(reason: str, *values: Any) -> NoReturn:
             raise ValueError(f"gems.fused.{name}: {invalid if reason == 'invalid value' else reason}")

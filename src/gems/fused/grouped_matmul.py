@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..language.blocks import store, unravel
-from ..meta.array import Array
+from ..meta.array import Array, iota
 from ..meta.declining import require
 from ..meta.dtypes import opmath
 from ..meta.shapes import cdiv, next_power_of_2
@@ -20,6 +20,8 @@ from ..ops.blas.matmul import dot_precision
 from ..plan.builder import empty
 from ..plan.launch import launch, tiles
 from ..templates.copying import contiguous
+from ..templates.elementwise import for_each
+from ..templates.operands import Pointer
 from .declare import (
     autocast,
     custom_op,
@@ -41,13 +43,25 @@ def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
 
 @triton.jit
 def _bounds(ends_ptr, group, groups, rows, INDEX: tl.constexpr):
-    """The rows after the last end count as one more group."""
+    """The rows after the last end count as one more group. A group whose bounds are out of order is empty."""
     start = tl.load(ends_ptr + group - 1, (group > 0) & (group <= groups), 0)
     end = tl.load(ends_ptr + group, group < groups, 0)
     end = tl.where(group == groups, rows, end)
     is_valid = (start >= 0) & (start <= end) & (end <= rows)
-    tl.device_assert(is_valid, "ends out of order")
     return tl.where(is_valid, start, 0).to(INDEX), tl.where(is_valid, end, 0).to(INDEX)
+
+
+@triton.jit
+def _assert_ordered(group, ends_ptr, rows, active):
+    """In a kernel of its own: beside an assertion, NVIDIA's assembler waits for each matrix instruction."""
+    start, end = tl.load(ends_ptr + group - 1, active & (group > 0), 0), tl.load(ends_ptr + group, active, 0)
+    tl.device_assert((start <= end) & (end <= rows), "ends out of order")
+
+
+def _checked(ends: Array, rows: int) -> Array:
+    ends = contiguous(ends)
+    for_each(_assert_ordered, ends.shape, iota(ends.shape), Pointer(ends), rows)
+    return ends
 
 
 @triton.jit
@@ -62,7 +76,7 @@ def _store_product(
     a_ptrs = a_ptr + (rows * a_strides[0] + inner[None, :] * a_strides[1])
     b_ptrs = b_ptr + (inner[:, None] * b_strides[0] + columns * b_strides[1])
     total = tl.zeros((BLOCK_M, BLOCK_N), TOTAL)
-    for done in range(0, depth, BLOCK_K):
+    for done in range(0, tl.maximum(depth, 1), BLOCK_K):  # As in `tiled_product`.
         a = tl.load(a_ptrs, (rows < m) & (inner < depth - done)[None, :], 0)
         b = tl.load(b_ptrs, (inner < depth - done)[:, None] & (columns < n), 0)
         total = tl.dot(a, b, total, input_precision=PRECISION, out_dtype=TOTAL)
@@ -126,7 +140,7 @@ def _grouped_matmul(x: Array, weights: Array, ends: Array) -> Array:
     require(fits, f"x and weights must be (rows, k) and (experts, k, n), not {x.shape} and {weights.shape}")
     require(x.dtype == weights.dtype, "x and weights must have one dtype")
     require_shape(weights.shape[:1], ends=ends)
-    return by_rows(x, weights, ends)
+    return by_rows(x, weights, _checked(ends, x.shape[0]))
 
 
 def by_rows(x: Array, weights: Array, ends: Array) -> Array:
@@ -155,7 +169,7 @@ _weight_gradient = custom_op(
     "grouped_matmul_backward(Tensor x, Tensor grad, Tensor ends) -> Tensor",
     fake=lambda x, grad, ends: x.new_empty(ends.shape[0], x.shape[1], grad.shape[1]),
     invalid=_DISORDER,
-)(by_depth)
+)(lambda x, grad, ends: by_depth(x, grad, _checked(ends, x.shape[0])))
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

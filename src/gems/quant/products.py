@@ -10,9 +10,11 @@ from ..meta.array import Array
 from ..meta.declining import require
 from ..meta.dtypes import name_of
 from ..ops.quantized.eight_bits import ACTIVATIONS
-from ..ops.quantized.matmul import Epilogue, Weights, quantized_matmul, tiles_for
+from ..ops.quantized.matmul import Epilogue, Weights, quantized_matmul, strided, tiles_for
 from ..plan.builder import empty
+from ..plan.launch import launch
 from ..templates.copying import reshape
+from .group_product import ONE, packed_group_product
 from .packing import FORMATS, Format
 from .row_product import multiply_rows, terms_of
 from .unpacking import read_packed
@@ -44,6 +46,12 @@ class LayerInput:
         config = tiles_for(out, x, weights)
         if "BLOCK_M" in config:
             quantized_matmul(out, x, weights, Epilogue(bias=bias))
+        elif "GROUPS" in config:
+            launch(
+                packed_group_product, x.shape[0] * packed.shape[0], strided(out),
+                Epilogue(bias=bias).arguments(out), x, x.strides, packed, *out.shape, x.shape[1], ONE,
+                x.shape[1] % format.group == 0, format.bits, format.group, **config,
+            )  # fmt: skip
         else:
             if format not in self._terms:
                 self._terms[format] = terms_of(x, format)

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from ..language.blocks import apply_formula, concatenated, offset_of, read_operand, store
+from ..language.blocks import TilePlace, apply_formula, concatenated, offset_of, read_tile, store
 from ..meta.array import Array
 from ..plan.builder import fusible
 from .elementwise import elementwise
@@ -50,11 +50,15 @@ def epilogue_argument(epilogue: Epilogue | None) -> tuple[Any, ...]:
 
 
 @triton.jit
-def store_epilogue(epilogue, result, coordinates, active):
+def store_epilogue(
+    epilogue, result, coordinates, active, limits=None, BROADCASTS_LOADS: tl.constexpr = False
+):
+    """`BROADCASTS_LOADS` is as in `TilePlace`, and needs the `limits` of the rows and the columns."""
+    row_limit, column_limit = (0, 0) if limits is None else limits
     # The parts are not assigned to names, which would make tensors of the constants among them.
     results = apply_formula(
-        epilogue[0], read_operand, concatenated((result,), epilogue[1]), epilogue[2], epilogue[3],
-        coordinates, active,
+        epilogue[0], read_tile, concatenated((result,), epilogue[1]), epilogue[2], epilogue[3],
+        TilePlace(coordinates, row_limit, column_limit, BROADCASTS_LOADS), active,
     )  # fmt: skip
     for k in tl.static_range(len(epilogue[4])):
         store(epilogue[4][k] + offset_of(coordinates, epilogue[5][k]), results[k], active)

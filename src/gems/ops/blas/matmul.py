@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 
 from ...dispatch.registry import call
 from ...interop import torch_internals
-from ...meta.array import Array
+from ...meta.array import Array, iota
 from ...meta.dtypes import FLOATS, name_of, opmath
 from ...meta.shapes import cdiv, fit
 from ...meta.symbolic import maximum, minimum
@@ -18,11 +20,14 @@ from ...plan.number import Scalar, number
 from ...templates.copying import contiguous
 from ...templates.elementwise import elementwise
 from ...templates.epilogue import Epilogue, epilogue_argument, with_epilogue
+from ...templates.operands import Pointer
 from ...templates.tile_config import TileConfig
 from .kernels import row_product, tiled_product
+from .persistent import PersistentTiles
 from .tiling import balanced_tile
 
 _SMALLEST_CUT_BLOCK = 128
+_FEW_PARTS = 16  # Up to so many are added in turn, by the kernel that finishes the result.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +44,7 @@ class _MatmulTiles(TileConfig):
     transposed: bool = False  # The transposed product is computed, with the tiles for that.
     repacked: bool = False  # `b` is first copied so that its rows are contiguous.
     DESCRIBED: bool = False  # Tiles are loaded by TMA, through tensor descriptors.
+    may_persist: bool = False  # A row of the table `persistent_matmul` goes first, if the operands suit TMA.
 
 
 def dot_precision(dtype: torch.dtype, *, like_cudnn: bool = False) -> str:
@@ -95,32 +101,50 @@ def _multiply(
     part_k = cdiv(cdiv(k, parts), config.BLOCK_K) * config.BLOCK_K
     parts = cdiv(k, part_k) if k else 1
     factors = [None if factor == 1 else number(factor).to(total) for factor in (alpha, beta)]
+    if persistent := config.may_persist and _persistent_tiles(out, a, b):
+        parts = 1
     target, finishing = out, (addend, addend and addend.strides, *factors, epilogue_argument(epilogue))
     if parts > 1:
         target, finishing = empty((batch * parts, m, n), total), (None, None, None, None, ())
 
     stored = (None, None) if epilogue and parts == 1 else (target, target.strides)
-    operands = (*stored, a, a.strides, b, b.strides, *finishing, m, n, k)
-    if config.BLOCK_M:
+    operands = (*stored, a, a.strides, b, b.strides, *finishing)
+    if persistent:
+        persistent.launch(operands, m, n, k)
+    elif config.BLOCK_M:
         tile = block = config.BLOCK_M, config.BLOCK_N
         if config.grain:
             tile = balanced_tile(batch * parts, m, n, *block, config.grain)
             block = _block_for(tile[0], config.BLOCK_M), _block_for(tile[1], config.BLOCK_N)
         launch(
-            tiled_product, batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1]), *operands, *tile, part_k,
-            parts, total, precision, *block, config.BLOCK_K,
-            USE_TMA=config.DESCRIBED and _can_describe(a) and _can_describe(b), **config.launch_options,
+            tiled_product, batch * parts * cdiv(m, tile[0]) * cdiv(n, tile[1]), *operands, m, n, k, *tile,
+            part_k, parts, total, precision, *block, config.BLOCK_K,
+            USE_TMA=config.DESCRIBED and can_describe(a) and can_describe(b), **config.launch_options,
         )  # fmt: skip
     else:
         launch(
-            row_product, tile_count * parts, *operands, part_k, parts, total, int(_is_along_k(b)),
+            row_product, tile_count * parts, *operands, m, n, k, part_k, parts, total, int(_is_along_k(b)),
             config.BLOCK_N, config.BLOCK_K, config.BANDS, **config.launch_options,
         )  # fmt: skip
     if parts > 1:
-        sums = call("sum.dim_IntList", target.unflatten(0, (batch, parts)), [1])
-        elementwise(_finished, out, sums, addend, *factors)
+        _add_parts(out, target.unflatten(0, (batch, parts)), addend, factors)
         if epilogue:
             epilogue.apply_to(out)
+
+
+def _persistent_tiles(out: Array, a: Array, b: Array) -> PersistentTiles | None:
+    batch, m, n = out.shape
+    if batch > 1 or not (can_describe(a) and can_describe(b)):
+        return None
+    row = tiles("persistent_matmul", m=m, n=n, k=a.shape[2], results=m * n)
+    return PersistentTiles.of(row) if row else None
+
+
+def _add_parts(out: Array, sums: Array, addend: Array | None, factors: list[Any]) -> None:
+    if sums.shape[1] > _FEW_PARTS:
+        sums = call("sum.dim_IntList", sums, [1], True)
+    firsts = iota(sums.shape).select(1, 0)
+    elementwise(_sum_of_parts, out, firsts, Pointer(sums), sums.shape[1], sums.strides[1], addend, *factors)
 
 
 def _block_for(side: int, largest: int) -> int:
@@ -133,7 +157,7 @@ def _with_contiguous_rows(matrices: Array) -> Array:
     return contiguous(distinct).expand(matrices.shape)
 
 
-def _can_describe(matrices: Array) -> bool:
+def can_describe(matrices: Array) -> bool:
     """A tensor descriptor wants contiguous rows or columns that start at multiples of 16 bytes."""
     unit, step = sorted(matrices.strides[1:])
     starts = (step, matrices.strides[0], matrices.offset)
@@ -161,7 +185,10 @@ def _tiles(a: Array, b: Array, precision: str) -> Tiles:
 
 
 @triton.jit
-def _finished(total, addend, alpha, beta):
+def _sum_of_parts(first, sums_ptr, parts, part_stride, addend, alpha, beta, active):
+    total = tl.load(sums_ptr + first, active)
+    for part in range(1, parts):
+        total += tl.load(sums_ptr + first + part * part_stride, active)
     if alpha is not None:
         total *= alpha
     if addend is not None:

@@ -1,35 +1,30 @@
 """aten's products with a plain matrix of int8 or fp8."""
 
+from collections.abc import Sequence
+
 import torch
 import triton
 import triton.language as tl
 
 from ...dispatch.registry import op
 from ...language.blocks import stream
+from ...language.fp8 import decode
 from ...meta.array import Array
 from ...meta.declining import require
 from ...meta.dtypes import FP8, HALVES
 from ...plan.builder import empty, on_cpu
+from ...plan.launch import tiles
+from ...templates import epilogue
 from ...templates.elementwise import elementwise
+from ...templates.operands import As
 from ...templates.outputs import laid_out_alike, never_resized
+from ..blas.matmul import can_describe
+from ..blas.persistent import PersistentTiles
 from .matmul import Epilogue, Weights, quantized_matmul
 
 ACTIVATIONS = HALVES | {torch.float32}
-
-
-@triton.jit
-def _decode(byte, FORMAT: tl.constexpr):
-    """fp8 goes through fp16, which every device can convert. e5m2 is an fp16's upper byte."""
-    if FORMAT == "e5m2":
-        value = (byte.to(tl.int16) << 8).to(tl.float16, bitcast=True).to(tl.float32)
-    elif FORMAT == "e4m3":
-        # The exponent has one bit less, so its bias is smaller by 8. Seven ones are NaN.
-        bits = (byte.to(tl.int16) << 7) & ~0x4000
-        bits |= (bits + 0x80) & 0x4000
-        value = bits.to(tl.float16, bitcast=True).to(tl.float32) * 256
-    else:
-        value = byte
-    return value
+_TRITON_TYPES = {torch.float8_e4m3fn: tl.float8e4nv, torch.float8_e5m2: tl.float8e5}
+_NARROW_DEPTH = 128  # Without `use_fast_accum`, the tensor cores' sum joins an fp32 one after so many terms.
 
 
 @triton.jit
@@ -38,7 +33,7 @@ def _read_matrix(weights, first_k, first_n, k, n, BLOCK_K: tl.constexpr, BLOCK_N
     inner = tl.expand_dims(first_k + tl.arange(0, BLOCK_K), 1 - weights[2])
     columns = tl.expand_dims(first_n + tl.arange(0, BLOCK_N), weights[2])
     at = inner * weights[1][0] + columns * weights[1][1]
-    return _decode(stream(weights[0] + at, (inner < k) & (columns < n), 0), weights[3])
+    return decode(stream(weights[0] + at, (inner < k) & (columns < n), 0), weights[3])
 
 
 _ENCODINGS = {torch.int8: "int8", torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
@@ -110,6 +105,32 @@ def scaled_mm(
         require(torch.float8_e4m3fn in (a.dtype, b.dtype))
         require(is_tensorwise or (out_dtype == torch.bfloat16 and b.dtype == torch.float8_e4m3fn))
         require(not bias or (bias.dtype == out_dtype and out_dtype in HALVES))
+    if _try_on_fp8_tensor_cores(out, a, b, [scale_a, scale_b, bias], use_fast_accum):
+        return out
     decoded = empty(a.shape, torch.bfloat16)  # Which holds every value of fp8.
-    elementwise(_decode, decoded, a.bitcast(torch.int8), _ENCODINGS[a.dtype])
+    elementwise(decode, decoded, a.bitcast(torch.int8), _ENCODINGS[a.dtype])
     return quantized_matmul(out, decoded, _matrix(b), Epilogue(scale_a, scale_b, bias))
+
+
+@triton.jit
+def _scaled(total, row_scale, column_scale, bias):
+    total *= row_scale * column_scale
+    return total if bias is None else total + bias
+
+
+def _try_on_fp8_tensor_cores(
+    out: Array, a: Array, b: Array, terms: Sequence[Array | None], use_fast_accum: bool
+) -> bool:
+    """`terms` are the two scales and the bias."""
+    (m, n), k, types = out.shape, a.shape[1], (_TRITON_TYPES[a.dtype], _TRITON_TYPES[b.dtype])
+    row = tiles("fp8_matmul", k=k, results=m * n, fast_accum=int(use_fast_accum))
+    out, a, b = (each.unsqueeze(0) for each in (out, a.bitcast(torch.int8), b.bitcast(torch.int8)))
+    if not (row and can_describe(a) and can_describe(b)):
+        return False
+    scaling = epilogue.Epilogue(_scaled, [out], [each and As(each, torch.float32) for each in terms])
+    operands = None, None, a, a.strides, b, b.strides, None, None, None, None
+    PersistentTiles.of(row).launch(
+        (*operands, epilogue.epilogue_argument(scaling)), m, n, k, A_TYPE=types[0], B_TYPE=types[1],
+        NARROW_DEPTH=None if use_fast_accum else _NARROW_DEPTH,
+    )  # fmt: skip
+    return True
