@@ -62,6 +62,17 @@ def _cells():
     entry("_thnn_fused_gru_cell_backward")(state, workspace, True)
 
 
+def _channels_last(*shape):
+    return _blank(*shape).contiguous(memory_format=torch.channels_last)
+
+
+def _fp8():
+    x, weight = (fused.quantize_fp8(_blank(2048, 2048), block) for block in (128, (128, 128)))
+    fused.block_scaled_matmul(*x, *weight)
+    for use_fast_accum in False, True:
+        torch._scaled_mm(x[0], weight[0].T, *[torch.ones(())] * 2, None, None, torch.bfloat16, use_fast_accum)
+
+
 def _quantized(layer, rows):
     return layer(_blank(rows, 256)), layer.weight
 
@@ -73,6 +84,11 @@ LARGE = {
     "linear in fp32": lambda: F.linear(*(_blank(rows, 2048, dtype=torch.float32) for rows in (64, 2048))),
     "conv2d": lambda: _with_gradients(F.conv2d, _blank(16, 128, 30, 30), _blank(128, 128, 3, 3)),
     "depthwise": lambda: F.conv2d(_blank(2, 64, 9, 9), _blank(64, 1, 3, 3), groups=64),
+    "conv2d in boxes": lambda: F.conv2d(_channels_last(16, 192, 30, 30), _channels_last(192, 192, 3, 3)),
+    "depthwise, channels last": lambda: _with_gradients(
+        partial(F.conv2d, groups=64), _channels_last(2, 64, 20, 20), _blank(64, 1, 7, 7)
+    ),
+    "fp8": _fp8,
     "attention, 64": lambda: _attention(64),
     "attention, 128": lambda: _attention(128),
     "attention, decoding": lambda: _attention(64, queries=1),

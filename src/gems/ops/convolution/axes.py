@@ -69,6 +69,11 @@ def select_ranges(array: Array, ranges: Sequence[range]) -> Array:
     return array
 
 
+def groups_last(x: Array) -> Array:
+    """In the place of the one channel that each group has."""
+    return x.transpose(0, -1).select(0)
+
+
 def patches(x: Array, axes: Sequence[ConvAxis], padding: Sequence[tuple[int, int]]) -> Array:
     """Views (group, image, *padded pixel, channel) as (group, image, *output, *tap, channel)."""
     pixel_strides = x.strides[2:-1]

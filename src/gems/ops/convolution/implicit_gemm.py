@@ -53,6 +53,7 @@ def _implicit_gemm(
 
     acc = tl.zeros((BLOCK_M, BLOCK_N), ACC_DTYPE)
     end = tl.minimum(k, (split + 1) * split_k)
+    tl.assume(split * split_k < end)  # Or NVIDIA's assembler would wait for each matrix instruction.
     for start in range(split * split_k, end, BLOCK_K):
         inner = tl.multiple_of(start, BLOCK_K) + tl.arange(0, BLOCK_K)
         in_depth = inner < end

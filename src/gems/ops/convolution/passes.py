@@ -13,13 +13,15 @@ from ...plan.builder import empty
 from ...plan.launch import tiles
 from ...templates.copying import copy, fill
 from ..blas.matmul import matmul
-from .axes import ConvAxis, Window, padding_for, patches, select_ranges
+from .axes import ConvAxis, Window, groups_last, padding_for, patches, select_ranges
+from .box_gemm import box_tiles, convolve_by_boxes
 from .col2im import convolve_by_col2im, prefers_col2im
 from .implicit_gemm import implicit_gemm
 from .matrices import Matrices
 from .packing import Padding, packed, rearrange
 from .planar_gemm import convolve_by_planar_gemm, weight_gradient_by_planar_gemm
 from .planar_stencil import PlanarTiles, convolve_planes, planar_tiles, weight_gradient_of_planes
+from .sliding import LONGEST_WINDOW, convolve_by_sliding, weight_gradient_by_sliding
 from .stencil import convolve_by_stencil, weight_gradient_by_stencil
 from .winograd import convolve_by_winograd, prefers_winograd, weight_gradient_by_winograd
 
@@ -65,6 +67,16 @@ def _convolve_by_patches(
         convolve_planes(out, x, weight, bias, phases, config)
     elif _takes_stencils(weight):
         convolve_by_stencil(out, x, weight, bias, phases)
+    elif _slides(out, weight, windows):
+        x = packed(groups_last(x))
+        for axes in phases:
+            target, taps = _of_phase(out, weight, axes)
+            convolve_by_sliding(groups_last(target), x, packed(groups_last(taps)), bias, axes)
+    elif boxes := box_tiles(out, x, weight, phases[0], precision):
+        x = packed(x)
+        for axes in phases:
+            target, taps = _of_phase(out, weight, axes)
+            convolve_by_boxes(target, x, packed(taps), bias, axes, precision, boxes)
     elif prefers_winograd(weight, phases[0], x.shape[1]):
         convolve_by_winograd(out, x, weight, bias, phases[0])
     elif not transposed and _prefers_planar_gemm(out, x, weight):
@@ -81,13 +93,18 @@ def _convolve_by_gemm(
     padding = list(map(padding_for, zip(*phases, strict=True), x.shape[2:-1]))
     x = _pack(x, padding, is_depthwise)
     for axes in phases:
+        target, taps = _of_phase(out, weight, axes)
         implicit_gemm(
-            Matrices(select_ranges(out, [axis.outputs for axis in axes]), 1 + rank),
+            Matrices(target, 1 + rank),
             Matrices(patches(x, axes, padding), 1 + rank),
-            _weight_matrices(select_ranges(weight, [axis.taps for axis in axes]), is_depthwise),
+            _weight_matrices(taps, is_depthwise),
             precision,
             bias,
         )
+
+
+def _of_phase(out: Array, weight: Array, axes: Sequence[ConvAxis]) -> tuple[Array, Array]:
+    return select_ranges(out, [x.outputs for x in axes]), select_ranges(weight, [x.taps for x in axes])
 
 
 def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str) -> None:
@@ -96,6 +113,9 @@ def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window]
         weight_gradient_of_planes(out, x, grad, axes, config)
     elif _takes_stencils(out):
         weight_gradient_by_stencil(out, x, grad, axes)
+    elif _slides(x, out, windows):
+        x, grad = packed(groups_last(x)), packed(groups_last(grad))
+        weight_gradient_by_sliding(groups_last(out).select(0), x, grad, axes)
     elif prefers_winograd(out, axes, x.shape[1]):
         weight_gradient_by_winograd(out, x, grad, axes)
     elif _prefers_planar_gemm(grad, x, out):
@@ -138,6 +158,11 @@ def _is_depthwise(weight: Array) -> bool:
 
 def _takes_stencils(weight: Array) -> bool:
     return _is_depthwise(weight) and tiles("convolution_layout").get("stencils", False)
+
+
+def _slides(images: Array, weight: Array, windows: Sequence[Window]) -> bool:
+    is_suited = _is_depthwise(weight) and images.strides[0] == 1 and windows[-1].reach <= LONGEST_WINDOW
+    return is_suited and windows[-1].stride <= 2 and tiles("convolution_layout").get("slides", False)
 
 
 def _planar_tiles(out: Array, x: Array, weight: Array) -> PlanarTiles | None:

@@ -44,17 +44,18 @@ class _Planes(NamedTuple):
     width: Any
 
 
-class _Axis(NamedTuple):
-    """A `ConvAxis`, without the number of its outputs. All of it is compiled in."""
+@dataclass(frozen=True)
+class _Axis:
+    """A `ConvAxis`, without the number of its outputs. Triton 3.6 needs the constants wrapped."""
 
-    first_output: int
-    output_step: int
-    first_tap: int
-    tap_step: int
-    taps: int
-    first: int
-    step: int
-    dilation: int
+    first_output: tl.constexpr
+    output_step: tl.constexpr
+    first_tap: tl.constexpr
+    tap_step: tl.constexpr
+    taps: tl.constexpr
+    first: tl.constexpr
+    step: tl.constexpr
+    dilation: tl.constexpr
 
 
 @triton.jit
@@ -185,12 +186,13 @@ def convolve_planes(
 ) -> None:  # fmt: skip
     target, filters = _planes(out), _planes(weight).ptr.select(0)
     compiled = tuple(map(_compiled_axes, phases))
-    rows = cdiv(target.height, compiled[0][0].output_step)
+    rows = cdiv(target.height, compiled[0][0].output_step.value)
     band = config.band(rows, target.height * target.width)
     counts = (*target.ptr.shape[:2], cdiv(rows, band))
+    constants = tuple(tuple(map(tl.constexpr, axes)) for axes in compiled)
     launch(
         _planar_stencil, math.prod(counts), target, _planes(x), filters, Strides(filters.strides), bias,
-        counts, band, compiled, config.ROWS, config.COLUMNS, **config.launch_options,
+        counts, band, constants, config.ROWS, config.COLUMNS, **config.launch_options,
     )  # fmt: skip
 
 
@@ -219,10 +221,8 @@ def _planes(x: Array) -> _Planes:
 
 def _compiled_axes(axes: Sequence[ConvAxis]) -> tuple[_Axis, ...]:
     single_row = ConvAxis(range(1), range(1), first=0, step=1, dilation=1)
-    return tuple(
-        _Axis(
-            axis.outputs.start, axis.outputs.step, axis.taps.start, axis.taps.step, len(axis.taps),
-            axis.first, axis.step, axis.dilation,
-        )
-        for axis in (single_row, *axes)[-2:]
-    )  # fmt: skip
+    fields = (
+        (x.outputs.start, x.outputs.step, x.taps.start, x.taps.step, len(x.taps), x.first, x.step, x.dilation)
+        for x in (single_row, *axes)[-2:]
+    )
+    return tuple(_Axis(*map(tl.constexpr, each)) for each in fields)

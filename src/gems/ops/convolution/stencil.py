@@ -23,7 +23,7 @@ from ...plan.launch import launch
 from ...templates.epilogue import Epilogue, epilogue_argument, store_epilogue
 from ...templates.reduction import Reduction, reduce
 from ...templates.tile_config import RowTiles
-from .axes import ConvAxis, select_ranges
+from .axes import ConvAxis, groups_last, select_ranges
 from .matrices import Matrices, load_tile, offer_epilogue, offsets, store_tile
 from .packing import packed
 
@@ -188,11 +188,11 @@ def convolve_by_stencil(
     out: Array, x: Array, weight: Array, bias: Array | None, phases: Sequence[Sequence[ConvAxis]]
 ) -> None:
     """The arrays are as for `convolve`."""
-    x = packed(_groups_last(x)) if len(phases) > 1 else _groups_last(x)
+    x = packed(groups_last(x)) if len(phases) > 1 else groups_last(x)
     for axes in phases:
         stencil = _Stencil(x, axes)
-        target = stencil.as_matrix(_groups_last(select_ranges(out, [axis.outputs for axis in axes])))
-        taps = packed(_groups_last(select_ranges(weight, [axis.taps for axis in axes])))
+        target = stencil.as_matrix(groups_last(select_ranges(out, [axis.outputs for axis in axes])))
+        taps = packed(groups_last(select_ranges(weight, [axis.taps for axis in axes])))
         offer_epilogue(target, [stencil.x, taps, bias], partial(_launch_stencil, stencil, target, taps, bias))
 
 
@@ -208,7 +208,7 @@ def _launch_stencil(
 
 def weight_gradient_by_stencil(out: Array, x: Array, grad: Array, axes: Sequence[ConvAxis]) -> None:
     """The arrays are as for `weight_gradient`."""
-    out, x, grad = _groups_last(out).select(0), _groups_last(x), _groups_last(grad)
+    out, x, grad = groups_last(out).select(0), groups_last(x), groups_last(grad)
     stencil, (images, *_, channels) = _Stencil(x, axes), x.shape
     parts, planes = (stencil.column_tiles, images) if stencil.is_planar else (stencil.row_tiles, 1)
     sums, source = empty((parts, *out.shape[:-1], planes, channels), opmath(x.dtype)), stencil.as_matrix(grad)
@@ -263,11 +263,6 @@ def _reads_planes_in_order(x: Array, axes: Sequence[ConvAxis]) -> bool:
         and outputs[1:] == x.shape[2:-1]
         and math.prod(outputs) >= _SMALLEST_PLANE
     )
-
-
-def _groups_last(x: Array) -> Array:
-    """In the place of the one channel that each group has."""
-    return x.transpose(0, -1).select(0)
 
 
 def _with_plain_strides(x: Array) -> Array:
