@@ -40,7 +40,7 @@ def test_training_follows_stock(family, dtype, tolerance, batch):
     if family != "GPT2":
         gate = "gems.gelu_tanh_and_mul" if family == "Gemma" else "gems.silu_and_mul"
         names = "gems.rms_norm", "gems.add_rms_norm", gate, "gems.rotary_embedding"
-        assert [calls.handled[name] for name in names] == [90, 60, 60, 120]
+        assert [calls.handled[name] for name in names] == [90, 60, 120, 120]  # The gate runs in both passes.
 
 
 @pytest.mark.parametrize("family", FAMILIES[:4])
@@ -226,6 +226,14 @@ def test_checkpointed_layers_are_computed_again(batch):
     with gems.record() as calls:
         loss_and_gradients(model, **batch)
     assert calls.handled["gems.silu_and_mul"] == 4
+
+
+def test_an_mlp_keeps_only_its_gate_and_up_for_the_backward_pass():
+    mlp, kept = patched(build()).model.layers[0].mlp, []
+    x = make(2, 9, mlp.hidden_size).requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+        mlp(x)
+    assert sum(each.numel() == 2 * 9 * mlp.intermediate_size for each in kept) == 2
 
 
 def test_autocast(batch):

@@ -87,7 +87,7 @@ def _declare(name: str) -> Callable[..., Tensor]:
         elementwise(_product_gradients, outputs, grad, *halves(gate, up), *FORMULAS[name])
         return grad_gate, grad_up
 
-    call_backward = with_shortcut(backward)
+    call_backward = GATED_GRADIENTS[name] = with_shortcut(backward)
 
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
         gate, up = ctx.saved_tensors
@@ -101,4 +101,5 @@ def _declare(name: str) -> Callable[..., Tensor]:
     return with_shortcut(forward)
 
 
+GATED_GRADIENTS: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {}
 GATED = {name: _declare(name) for name in FORMULAS}

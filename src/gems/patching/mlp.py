@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..fused.gating import GATED
 from ..fused.projections import gated_mlp
 from ..interop.torch_internals import children_of
 from ..quant import ops as quantized
 from ..quant.layers import QuantizedLinear
 from . import linear
+from .down_projection import project_down
 from .forwards import can_fuse, fusion_of, is_decoding_on_cpu, is_untouched, stock
 from .proofs import Binding, Fusion, Unproven, dummy, probing, read, the_one_that_agrees
 
@@ -68,7 +68,7 @@ def _with_one_layer(activation: Activation, self: Any, /, *args: Any, **kwargs: 
         return stock(self, *args, **kwargs)
     both = self.gate_up_proj(args[0])
     if can_fuse(both):
-        return self.down_proj(GATED[activation.op](both, None))
+        return project_down(self.down_proj, activation.op, both, None)
     gate, up = both.chunk(2, -1)
     return self.down_proj(getattr(self, activation.attribute)(gate) * up)
 
@@ -85,7 +85,7 @@ def _with_two_layers(activation: Activation, self: Any, /, *args: Any, **kwargs:
         return out
     gate, up = self.gate_proj(x), self.up_proj(x)
     if can_fuse(gate, up) and (gate.shape, gate.dtype) == (up.shape, up.dtype):
-        return self.down_proj(GATED[activation.op](gate, up))
+        return project_down(self.down_proj, activation.op, gate, up)
     return self.down_proj(getattr(self, activation.attribute)(gate) * up)
 
 
