@@ -49,6 +49,8 @@ def _term(walk, x, y, p, KIND: tl.constexpr):
     gap = tl.abs(x - y)
     if KIND == "count":
         gap = tl.where(gap > 0, 1, gap)
+    elif KIND == "count with NaN":
+        gap = (gap != 0).to(gap.dtype)
     elif KIND == "euclidean":
         gap *= gap
     elif KIND == "power":
@@ -69,6 +71,8 @@ def _distances(points: Array, partners: Array, p: float, skips_nan: bool) -> Arr
     finish = {"euclidean": square_root, "power": _root}.get(kind)
     reduction = Reduction(larger if kind == "max" else plus, [0], [out.dtype], _term, finish)
     term = "max of numbers" if kind == "max" and skips_nan else kind
+    if kind == "count" and not on_cpu():  # A CPU's count becomes NaN.
+        term = "count with NaN"
     operands = _walk(partners), points.unsqueeze(-2), partners, float(p), term
     reduce(reduction, out, operands, [partners.ndim - 1], [1 / p] if kind == "power" else [])
     return out
