@@ -30,6 +30,7 @@ class _ReductionTiles(RowTiles):
     DEFERRED: bool = False
     SPREADS: bool = False
     STREAMS: bool = False
+    half_to_half: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,19 @@ class ReductionTiling:
         self.grid = self.parts * tile_count
         self.is_deferred = tiles.DEFERRED
         layout = kept_block, reduced_block, int(is_inner), tiles.SPREADS, tiles.STREAMS
-        self.arguments = tiles.launch_options | {
+        options = tiles.launch_options
+        if tiles.half_to_half and _bytes_of_an_element(arrays) <= 4:
+            options = options | dict(zip(("num_warps", "maxnreg"), tiles.half_to_half, strict=True))
+        self.arguments = options | {
             "tile_counts": [self.parts, *tile_counts],
             "bounds": LoopBounds(kept[-1], reduced[-1], step_counts, self.steps, steps_in_part),
             "TILE": TileLayout(*map(tl.constexpr, layout)),
         }
+
+
+def _bytes_of_an_element(arrays: Sequence[Array]) -> int:
+    """In all the arrays that are not broadcast."""
+    return sum(each.dtype.itemsize for each in arrays if not each.may_overlap_itself)
 
 
 def _coalesced(arrays: list[Array]) -> tuple[Shape, list[Shape]]:

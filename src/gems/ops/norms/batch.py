@@ -77,7 +77,7 @@ def _facts(x: Array, is_training: bool) -> Stated:
     return channel_facts(x) | {"form": "training" if is_training else "plain"}
 
 
-states_facts("native_batch_norm")(lambda x, *rest: _facts(x, is_training=rest[-3]))
+states_facts("native_batch_norm", "cudnn_batch_norm")(lambda x, *rest: _facts(x, is_training=rest[-3]))
 states_facts("native_batch_norm_backward")(lambda grad, x, *rest: _facts(x, is_training=rest[-3]))
 
 
