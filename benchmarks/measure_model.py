@@ -25,7 +25,7 @@ from .case import Model
 from .jobs import Job, Settings
 from .results import Figure, Result, ratio_and_spread
 from .worker import describe
-from .workloads import Generation, Inference, Steps, Workload
+from .workloads import Generation, Inference, StaticDecoding, Steps, Workload
 
 PLAIN_TARGET = 0.98
 CHECKED_STEPS = 2
@@ -76,7 +76,8 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
     def prepare_and_compile(model: torch.nn.Module) -> None:
         prepare(model)
         torch.compiler.reset()
-        model.compile(backend="gems", options={"freeze": isinstance(workload, Inference | Generation)})
+        freezes = isinstance(workload, Inference | Generation | StaticDecoding)
+        model.compile(backend="gems", options={"freeze": freezes})
 
     for name, result in results.items():
         result.target = targets[name]

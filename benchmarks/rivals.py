@@ -16,14 +16,16 @@ from gems.tools.results import snapshot
 from . import cases, runtimes
 from .alternate import Side, alternate, on_clock
 from .case import Case, Model
+from .cases import delta_rule
 from .jobs import Job, Settings
 from .measure_model import Contender, build, complaint_about, time_steps
 from .results import ratio_and_spread
-from .workloads import Inference
+from .workloads import Inference, StaticDecoding
 
 PACKAGES = {
     "flaggems": ("flag_gems",),
     "liger": ("liger_kernel",),
+    "fla": ("fla",),
     "onnxruntime": ("onnxruntime", "onnxscript"),
     "openvino": ("openvino", "onnxscript"),
     "llama.cpp": ("llama_cpp", "gguf"),
@@ -58,6 +60,8 @@ def has_case(rival: str, job: Job, device: torch.device) -> bool:
         return isinstance(case, Model) and job.name != "demo" and not case.patched
     if device.type == "cpu":
         return False
+    if rival == "fla":
+        return job.name in delta_rule.OF_FLA
     is_patched = isinstance(case, Model) and case.patched
     if rival == "liger":
         return job.name in LIGER or is_patched
@@ -79,6 +83,8 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
         # Liger's cross entropy may write gradients over its input.
         copies = [value.clone() if isinstance(value, torch.Tensor) else value for value in arguments]
         theirs = Side(partial(LIGER[job.name], liger, *copies))
+    elif rival == "fla":
+        theirs = Side(partial(delta_rule.OF_FLA[job.name], *arguments))
     else:
         theirs = Side(stock.call, importlib.import_module("flag_gems").use_gems)
     with theirs.context():
@@ -108,7 +114,7 @@ def _contender(rival: str, case: Model, workload: Any, device: torch.device) -> 
         return Contender(RUNTIMES[rival](workload))
     if rival == "compile":
         torch.compiler.reset()
-        has_cuda_graphs = device.type == "cuda" and isinstance(workload, Inference)
+        has_cuda_graphs = device.type == "cuda" and isinstance(workload, Inference | StaticDecoding)
         mode = "reduce-overhead" if has_cuda_graphs else "default"
         return Contender(workload.steps(lambda model: model.compile(mode=mode)))
     if rival == "liger":

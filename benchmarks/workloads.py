@@ -115,6 +115,32 @@ class Decoding:
 
 
 @dataclass(frozen=True)
+class StaticDecoding:
+    """A step decodes `tokens` one at a time, into a cache of fixed size, as CUDA graphs need it."""
+
+    model: Any
+    tokens: Tensor
+    cache_length: int
+
+    def steps(self, prepare: Prepare = None) -> Steps:
+        from transformers import StaticCache
+
+        model, cache = _copy(self.model, prepare), StaticCache(self.model.config, self.cache_length)
+        tokens = [each.clone() for each in self.tokens.split(1, dim=1)]
+
+        @torch.no_grad()
+        def step() -> Tensor:
+            cache.reset()
+            for token in tokens:
+                logits = model(token, None, None, cache).logits
+            return logits.clone()
+
+        with torch.no_grad():  # This allocates the cache, which must not happen in a compiled call.
+            self.model(tokens[0], None, None, cache)
+        return Steps(step, step)
+
+
+@dataclass(frozen=True)
 class Generation:
     """A timed step is a greedy `generate` of `new_tokens`, at lengths that no earlier step has met.
 

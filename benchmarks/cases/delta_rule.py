@@ -1,5 +1,6 @@
 """The gated delta rule, against transformers' own. Shapes are batch x length x heads x size."""
 
+import importlib
 import inspect
 from functools import cache, partial
 
@@ -29,6 +30,14 @@ def stock(form):
     return lambda *inputs: run(of_transformers(form), *inputs)
 
 
+def of_fla(name):
+    def rule(q, k, v, g, beta, **options):
+        function = getattr(importlib.import_module("fla.ops.gated_delta_rule"), name)
+        return function(q, k, v, g=g, beta=beta, **options)
+
+    return partial(run, rule)
+
+
 def and_backward(rule):
     return lambda *inputs: torch.autograd.grad(rule(*inputs[:-1])[0], inputs[:-1], inputs[-1])
 
@@ -54,6 +63,11 @@ def case(suffix, call, inputs, shapes, target, **options):
 
 
 ours = partial(run, fused.gated_delta_rule)
+OF_FLA = {
+    "fused_gated_delta_rule": of_fla("chunk_gated_delta_rule"),
+    "fused_gated_delta_rule_train": and_backward(of_fla("chunk_gated_delta_rule")),
+    "fused_gated_delta_rule_decode": of_fla("fused_recurrent_gated_delta_rule"),
+}
 
 CASES = [
     case("", stock("chunk"), sequence, PROMPTS, 3.0, kernel=ours, flops=flops(1)),

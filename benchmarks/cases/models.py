@@ -7,7 +7,7 @@ import torch
 from examples import train
 
 from ..case import FLOAT32, Model, PerDevice, Shapes, at_least
-from ..workloads import DECODED_TOKENS, Decoding, Inference, Steps, TensorsOnly, Training
+from ..workloads import DECODED_TOKENS, Decoding, Inference, StaticDecoding, Steps, TensorsOnly, Training
 
 BFLOAT16 = PerDevice("bfloat16", "bfloat16")
 SMOLLM2 = {
@@ -115,6 +115,11 @@ def decoding(sizes, device, dtype, batch, length):
     return Decoding(model, tokens, cache)
 
 
+def static_decoding(sizes, device, dtype, batch, cache_length, new_tokens):
+    tokens = torch.randint(sizes["vocab_size"], (batch, new_tokens), device=device)
+    return StaticDecoding(llama(sizes, device, dtype), tokens, cache_length)
+
+
 def within(error):
     return PerDevice(error, error)
 
@@ -150,6 +155,14 @@ CASES = [
     ),
     Model("gpt2", partial(gpt2_training, 12), on_gpu("8x512"), FORCED_GPU, BFLOAT16, within(5e-3)),
     Model("llama_decode", partial(decoding, LLAMA_1B), on_gpu("1x128"), FORCED_GPU, BFLOAT16, within(5e-2)),
+    Model(
+        "llama_decode_static",
+        partial(static_decoding, LLAMA_1B),
+        on_gpu("1x512x32"),
+        FORCED_GPU,
+        BFLOAT16,
+        within(5e-2),
+    ),
     Model("resnet50", resnet50_training, on_gpu("32x224"), FORCED_GPU, BFLOAT16, within(2e-2)),
     Model("resnet50_train", resnet50_training, on_cpu("4x224"), at_least(1.15), FLOAT32, within(1e-3)),
     Model("mobilenet_train", mobilenet_training, on_cpu("8x224"), at_least(1.15), FLOAT32, within(1e-3)),
