@@ -85,7 +85,7 @@ def _list() -> int:
         print(family)
         for case in cases.family(family):
             if shapes := case.shapes.on(device):
-                print(f"  {case.name:<24}{shapes}")
+                print(f"  {case.name:<30} {shapes}")
     print("registry\n  any pointwise op of gems, by its name in aten")
     return 0
 
