@@ -48,7 +48,10 @@ def scan_chunks(
         if out is not None:
             query = load_rows(q, key_origin, tokens, valid, CFG.BLOCK_K, CFG)
             recalled = summary.query_gain * dot(query, rounded, None, CFG)
-            result = dot(summary.scores, correction.to(CFG.DOT_DTYPE), recalled, CFG)
+            # These terms are large and cancel, so rounding them to a half type would dominate the error.
+            result = tl.dot(
+                summary.scores, correction, recalled, input_precision=CFG.PRECISION, out_dtype=CFG.ACC_DTYPE
+            )
             store_rows(from_column(out, column), origin, tokens, valid, result, CFG)
         written = (summary.write_gain * correction).to(CFG.DOT_DTYPE)
         state = dot(tl.trans(key), written, summary.decay * state, CFG)

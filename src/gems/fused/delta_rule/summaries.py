@@ -50,7 +50,9 @@ class Decays(NamedTuple):
 
 def summarize(call: DeltaRule, tiles: DeltaTiles) -> Summary:
     chunks, size = call.programs_by_chunk(tiles), tiles.CHUNK
-    inverse, scores = (empty((chunks, size, size), call.dot_dtype(tiles)) for _ in range(2))
+    inverse, scores = (
+        empty((chunks, size, size), dtype) for dtype in (call.dot_dtype(tiles), call.acc_dtype)
+    )
     beta, query_gain, key_gain, write_gain = (empty((chunks, size), call.acc_dtype) for _ in range(4))
     summaries = Summary(
         inverse, scores, beta, query_gain, key_gain, write_gain, empty((chunks,), call.acc_dtype)
@@ -134,7 +136,7 @@ def summarize_chunks(
     scores = dot_transposed(query, key, CFG) * weights * query_scale[:, None]
     overlaps = dot_transposed(key, key, CFG) * weights * (rate * key_scale)[:, None]
     at = _summary_pointers(summaries, origin, chunk, length, heads, CFG)
-    tl.store(at.scores, scores.to(CFG.DOT_DTYPE))
+    tl.store(at.scores, scores)
     tl.store(at.inverse, _invert(overlaps, CFG).to(CFG.DOT_DTYPE))
     tl.store(at.beta, rate)
     tl.store(at.query_gain, decays.from_start * query_scale)
