@@ -154,6 +154,13 @@ def test_products_depend_on_the_cpus_maker_and_features():
     assert serves("Zen 5", "mm.default", **product(512, 768, 3072))
 
 
+@pytest.mark.parametrize("machine", list(MACHINES)[:3])
+@pytest.mark.parametrize("threads", [1, 2, 16])
+@pytest.mark.parametrize("outputs", [1536, 49152])
+def test_decoding_in_bf16_is_served(machine, threads, outputs):
+    assert serves(machine, "mm.default", **product(1, 576, outputs, dtype=torch.bfloat16, threads=threads))
+
+
 @pytest.mark.parametrize("machine", list(MACHINES)[:4])
 def test_narrow_shapes_stay_with_torch(machine):
     for m, n in ((1, 3), (3, 8)):
@@ -168,6 +175,8 @@ def test_the_shipped_rules_name_real_ops(backend):
     operators_of(backend)
     # All that are declared, since a CPU build of torch has no kernel for cuDNN's overloads.
     names = {name.lower() for name in registry.operators | registry.overrides.get(backend.name, {})}
+    if backend is NVIDIA and not torch.version.cuda:  # Its overrides are not declared in such a build.
+        names.add(torch.ops.aten.cudnn_batch_norm.default.__name__)
     paths = [path for folder in backend.tables for path in Path(folder).glob("rules/*.toml")]
     assert paths
     for path in paths:
