@@ -106,7 +106,7 @@ def _pair_product(
 def _pair_by_pair(x: Array, matrices: Array, experts: Array) -> Array:
     """`matrices[e] @ row` for each pair. `x` has a row for each token, or for each pair."""
     (count, n, k), pairs = matrices.shape, experts.numel
-    out, config = empty([pairs, n], x.dtype), tiles("pair_product")
+    out, config = empty([pairs, n], x.dtype), tiles("pair_product", k=k)
     launch(
         _pair_product, pairs * cdiv(cdiv(n, config["BANDS"]), config["BLOCK_N"]), out, Strides((n, 0, 1)), x,
         Strides((0, 0, x.strides[1])), x.strides[0], pairs // x.shape[0], matrices,
