@@ -71,6 +71,18 @@ def test_decoding_needs_no_plan_for_each_length(plans, change):
     assert len(plans) <= 4
 
 
+@torch.no_grad()
+def test_prompts_of_a_quantised_and_patched_model_share_plans(plans):
+    model, _ = zoo.build(zoo.llama, DEVICE)
+    gems.quantize(model.eval(), "int8")
+    gems.patch(model)
+    prefill = torch.compile(model, backend="gems", dynamic=True)
+    for length in range(41, 47):
+        tokens = torch.arange(length, device=DEVICE)[None]
+        torch.testing.assert_close(prefill(tokens).logits, model(tokens).logits, rtol=0, atol=1e-4)
+    assert len(plans) <= 2
+
+
 @pytest.mark.parametrize("cache", in_full_mode("dynamic", "static"))
 def test_generate(cache):
     model, batch = zoo.build(zoo.llama, DEVICE)

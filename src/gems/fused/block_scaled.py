@@ -95,7 +95,7 @@ def _multiply(x: Array, x_scales: Array, weight: Array, weight_scales: Array, dt
     require(x_scales.dtype == weight_scales.dtype == torch.float32, "the scales must be fp32")
     require(dtype in HALVES | {torch.float32}, "dtype must be fp32, fp16 or bf16")
     fits = x.ndim and weight.ndim == 2 and x.shape[-1] == weight.shape[1]
-    require(fits, f"x and weight must be (..., k) and (n, k), not {x.shape} and {weight.shape}")
+    require(fits, "x and weight must be (..., k) and (n, k), not {} and {}", x.shape, weight.shape)
     m, (n, k) = math.prod(x.shape[:-1]), weight.shape
     blocks = cdiv(k, _SIDE.value)
     require_shape((*x.shape[:-1], blocks), x_scales=x_scales)

@@ -149,4 +149,4 @@ def require_indices(**arrays: Array) -> None:
 def require_shape(shape: tuple[int, ...], **arrays: Array | None) -> None:
     for name, array in arrays.items():
         if array:
-            require(array.shape == shape, f"{name} must have the shape {shape}, not {array.shape}")
+            require(array.shape == shape, "{} must have the shape {}, not {}", name, shape, array.shape)

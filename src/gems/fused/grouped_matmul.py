@@ -137,7 +137,9 @@ def _grouped_matmul(x: Array, weights: Array, ends: Array) -> Array:
     require_floats(x=x)
     require_indices(ends=ends)
     fits = x.ndim == 2 and weights.ndim == 3 and x.shape[1] == weights.shape[1]
-    require(fits, f"x and weights must be (rows, k) and (experts, k, n), not {x.shape} and {weights.shape}")
+    require(
+        fits, "x and weights must be (rows, k) and (experts, k, n), not {} and {}", x.shape, weights.shape
+    )
     require(x.dtype == weights.dtype, "x and weights must have one dtype")
     require_shape(weights.shape[:1], ends=ends)
     return by_rows(x, weights, _checked(ends, x.shape[0]))

@@ -103,7 +103,7 @@ def sum_rows(out: Array, x: Array) -> Array:
 def _check(hidden: Array, weight: Array, bias: Array | None, chunk_rows: int | None) -> None:
     require_floats(hidden=hidden)
     fits = weight.ndim == 2 and hidden.shape[-1:] == weight.shape[1:]
-    require(fits, f"weight must be (classes, features), not {weight.shape} for hidden of {hidden.shape}")
+    require(fits, "weight must be (classes, features), not {} for hidden of {}", weight.shape, hidden.shape)
     require(weight.shape[0], "there must be a class")
     require_shape(weight.shape[:1], bias=bias)
     require(

@@ -19,7 +19,9 @@ from .gating import gated
 
 def project(x: Array, weight: Array, bias: Array | None = None) -> Array:
     require_floats(x=x)
-    require(weight.ndim == 2 and x.shape[-1:] == weight.shape[1:], f"{x.shape} does not fit {weight.shape}")
+    require(
+        weight.ndim == 2 and x.shape[-1:] == weight.shape[1:], "{} does not fit {}", x.shape, weight.shape
+    )
     require(x.dtype == weight.dtype == (bias or weight).dtype, "x, weight and bias must have one dtype")
     require_shape(weight.shape[:1], bias=bias)
     rows, (outputs, inputs) = math.prod(x.shape[:-1]), weight.shape

@@ -58,7 +58,7 @@ def plan_rotary_embedding(
     def rotate(x: Array) -> Array:
         leading = zip(reversed(cos.shape[:-1]), reversed(x.shape[:-1]), strict=False)
         fits = cos.ndim <= x.ndim and size <= x.shape[-1] and all(own in (1, full) for own, full in leading)
-        require(fits, f"cos of shape {cos.shape} does not fit {x.shape}")
+        require(fits, "cos of shape {} does not fit {}", cos.shape, x.shape)
         out, rest = empty_like(x), x.shape[-1] - size
         elementwise(
             _rotated_back if transposed else _rotated, pairs(out), *pairs(x), *pairs(cos), *pairs(sin)

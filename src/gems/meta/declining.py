@@ -12,6 +12,7 @@ def decline(reason: str = "invalid argument") -> NoReturn:
     raise Declined(reason)
 
 
-def require(condition: object, reason: str = "invalid argument") -> None:
+def require(condition: object, reason: str = "invalid argument", *sizes: object) -> None:
+    """`sizes` fill the braces in `reason`. An f-string would specialise symbolic ones, even on success."""
     if not condition:
-        raise Declined(reason)
+        raise Declined(reason.format(*sizes) if sizes else reason)

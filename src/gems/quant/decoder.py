@@ -36,12 +36,14 @@ def _project(x: Array, *layers: _Linear) -> Iterator[Array]:
             shared = shared or LayerInput(x, x.shape[-1])
             yield shared.project(weight, outputs, bias)
         else:
-            require(weight.shape[:1] == (outputs,), f"a weight of shape {weight.shape} needs {outputs} rows")
+            require(
+                weight.shape[:1] == (outputs,), "a weight of shape {} needs {} rows", weight.shape, outputs
+            )
             yield projections.project(x, weight, bias)
 
 
 def _vector(x: Array) -> Array:
-    require(x.ndim and x.numel == x.shape[-1], f"takes one token, not a shape of {x.shape}")
+    require(x.ndim and x.numel == x.shape[-1], "takes one token, not a shape of {}", x.shape)
     return reshape(x, x.numel)
 
 

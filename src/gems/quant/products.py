@@ -32,7 +32,7 @@ class LayerInput:
 
     def __init__(self, x: Array, inputs: int) -> None:
         require(x.dtype in ACTIVATIONS, f"the input must be fp32, fp16 or bf16, not {name_of(x.dtype)}")
-        require(x.shape[-1:] == (inputs,), f"an input of shape {x.shape} does not fit {inputs} features")
+        require(x.shape[-1:] == (inputs,), "an input of shape {} does not fit {} features", x.shape, inputs)
         self._leading, self._rows = x.shape[:-1], reshape(x, math.prod(x.shape[:-1]), inputs)
         self._terms: dict[Format, Array] = {}
 
