@@ -22,6 +22,7 @@ from ..plan.python_runner import Stale
 from ..runtime.errors import KernelAssertionError
 from ..runtime.interruptions import reraise_if_foreign
 from ..runtime.locks import compiling
+from ..runtime.roomy_stack import on_roomy_stack
 from ..warning import KernelWarning
 from .constants import Constants, fold_constants
 from .freezing import freeze
@@ -131,6 +132,7 @@ class CompiledGraph:
                 self._instances.popitem(last=False)
         return instance
 
+    @on_roomy_stack
     def _new_template(self, key: tuple[int, ...], arguments: list[Any]) -> Template:
         """Each attempt asks less of the planners than the one before."""
         require(all(type(size) is int for size in key), "a symbolic float")

@@ -67,6 +67,8 @@ class Trace:
         self.instructions: list[Instruction] = []
         self._registers: dict[Instruction, int] = {}
         self._results: dict[int, SymInt] = {}
+        # By op and operands. A model's layers repeat the same arithmetic, so most is found here.
+        self._known: dict[Hashable, SymInt] = {}
 
     def input(self, number: int, value: int) -> Any:
         """Values below 2 are specialised at once: planners treat each of them apart anyway."""
@@ -84,6 +86,8 @@ class Trace:
         return self._add(Instruction(Op.CONSTANT, int(operand)))
 
     def compute(self, op: Op, left: Any, right: Any) -> Any:
+        if (known := self._known.get(key := (op, identity_of(left), identity_of(right)))) is not None:
+            return known
         value = _FUNCTIONS[op](value_of(left), value_of(right))
         if max(abs(value), abs(value_of(left)), abs(value_of(right))) > LARGEST:
             return _FUNCTIONS[op](int(left), int(right))
@@ -91,7 +95,7 @@ class Trace:
         if register not in self._results:
             bounds = _bounds_of_result(op, _bounds(left), _bounds(right))
             self._results[register] = SymInt(self, register, value, bounds)
-        return self._results[register]
+        return self._known.setdefault(key, self._results[register])
 
     def guard(self, op: Op, left: Any, right: Any) -> None:
         self._add(self._instruction(op, left, right))
