@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks import cli, jobs, results
+from benchmarks import chart, cli, jobs, results
 from benchmarks.results import Figure, Result, Run
 from benchmarks.summary import summary
 from gems.tools.timing import Times
@@ -99,6 +99,15 @@ def test_results_survive_a_file_and_compare(tmp_path, capsys):
     assert cli.main(["--show", paths[1]]) == 0
     shown = capsys.readouterr().out
     assert "1.50 MISS" in shown and "FALLBACK" in shown and "\x1b" not in shown
+
+
+def test_a_chart_shows_the_mode_and_each_peer_that_was_timed(tmp_path):
+    others = {"compile": 1.2, "$\\peer$": 0.5, "openvino": "wrong"}
+    run = results.Run({}, "", [replace(timed("a", 0.75), variant="plain", others=others), timed("b", 2.0)])
+    chart.draw(run, str(path := tmp_path / "chart.svg"))
+    drawn = path.read_text()
+    assert all(text in drawn for text in ("enable()", "0.75x", "2.00x", "Inductor", "$\\peer$"))
+    assert "openvino" not in drawn
 
 
 def test_the_means_of_ops_keep_random_ops_and_modes_apart():
