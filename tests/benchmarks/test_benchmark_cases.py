@@ -16,7 +16,14 @@ from gems.tools.results import mismatch, snapshot
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 OP_CASES = [case for family in cases.FAMILIES[:-1] for case in cases.family(family) if isinstance(case, Case)]
-SMALL = {1: (1000,), 2: (300, 70), 3: (33, 20, 17), 4: (2, 32, 9, 8), 6: (2, 3, 9, 4, 3, 2)}
+SMALL = {
+    1: (1000,),
+    2: (300, 70),
+    3: (33, 20, 17),
+    4: (2, 32, 9, 8),
+    5: (2, 8, 9, 3, 2),
+    6: (2, 3, 9, 4, 3, 2),
+}
 TINY_LLAMA = models.SMOLLM2 | {
     "vocab_size": 50,
     "hidden_size": 36,

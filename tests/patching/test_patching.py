@@ -225,7 +225,7 @@ def test_checkpointed_layers_are_computed_again(batch):
     model.gradient_checkpointing_enable({"use_reentrant": True})
     with gems.record() as calls:
         loss_and_gradients(model, **batch)
-    assert calls.handled["gems.silu_and_mul"] == 4
+    assert calls.handled["gems.silu_and_mul"] == 6  # Each of two layers also runs it for its gradient.
 
 
 def test_an_mlp_keeps_only_its_gate_and_up_for_the_backward_pass():
