@@ -28,6 +28,8 @@ CPU_KERNELS = {
     "_planar_stencil", "_planar_stencil_gradient", "_stencil", "_stencil_gradient", "_winograd",
     "_winograd_gradient",
 }  # fmt: skip
+# Only sm_90's tables select these, which need TMA.
+HOPPER_KERNELS = {"_box_gemm", "persistent_product"}
 # Of the large calls.
 SAMPLE = ("mm", "conv2d", "attention, 128")
 # Even the smallest blocks that `tl.dot` takes need more shared memory for these calls.
@@ -73,8 +75,11 @@ class Compiler(NativeLauncher):
         self.takes_all = False
 
     def _plan(self, call):
-        """Only a planner that reads data needs its kernels to run."""
-        with mock.patch.object(PythonRunner, "run_now", side_effect=_ReadsData):
+        """Only a planner or a plan that reads data needs its kernels to run."""
+        with (
+            mock.patch.object(PythonRunner, "run_now", side_effect=_ReadsData),
+            mock.patch("gems.plan.builder._allocate_rows", side_effect=_ReadsData),
+        ):
             try:
                 return call()
             except _ReadsData:
@@ -108,7 +113,8 @@ def compile_every_op(compiler):
     for name, call in (*calls.of_fused_ops(), *calls.of_quantized_layers()):
         compiler.plan(name, [call])
 
-    missed = kernels_in_source() - CPU_KERNELS - {function.__name__ for function in compiler.functions}
+    expected = kernels_in_source() - CPU_KERNELS - (set() if compiler.gpu == "sm_90" else HOPPER_KERNELS)
+    missed = expected - {function.__name__ for function in compiler.functions}
     compiler.failures += [f"no call reached the kernel {name}" for name in sorted(missed)]
 
 
