@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..language import libdevice
 from ..language.combiners import larger
+from ..language.formulas.elementary import magnitude
 from ..language.fp8 import LARGEST_E4M3, encode_e4m3
 from ..meta.array import Array
 from ..meta.declining import require
@@ -35,11 +36,6 @@ def quantize_fp8(x: Tensor, block: int | Sequence[int] | None = None) -> tuple[T
     if len(sides) > 2 or not all(type(side) is int and side > 0 for side in sides):
         raise ValueError(f"gems.fused.quantize_fp8: block must be one or two sizes above 0, not {block!r}")
     return _call(x.detach(), sides)
-
-
-@triton.jit
-def _size(x):
-    return tl.abs(x)
 
 
 @triton.jit
@@ -87,7 +83,7 @@ def _quantize(x: Array, block: list[int]) -> tuple[Array, Array]:
     shape = math.prod(x.shape[:-1]), x.shape[-1]
     sides = (1, 1, *(block or shape[1:]))[-2:]
     source, target = reshape(x, *shape), codes.bitcast(torch.int8).view(*shape)
-    statistic = Reduction(larger, [0], [torch.float32], _size, _scale)
+    statistic = Reduction(larger, [0], [torch.float32], magnitude, _scale)
     for runs in itertools.product(*map(_runs, shape, sides)):
         own_scales = scales.view(*map(cdiv, shape, sides))
         for dim, run in enumerate(runs):

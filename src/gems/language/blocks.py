@@ -67,6 +67,15 @@ def as_if_reloaded(x, STORED: tl.constexpr, VIEWED: tl.constexpr, WANTED: tl.con
 
 
 @triton.jit
+def repeated(block, COUNT: tl.constexpr):
+    """A tuple of `COUNT` of them, such as the first values of several accumulators."""
+    blocks: tl.tuple = ()
+    for _ in tl.static_range(COUNT):
+        blocks += (block,)
+    return blocks
+
+
+@triton.jit
 def unravel(position, sizes):
     """The coordinates of a row-major `position` in `sizes`, of which the first is not looked at."""
     coordinates = ()

@@ -7,7 +7,7 @@ few rows of tiles before they move right, so that they share operands in the cac
 import triton
 import triton.language as tl
 
-from ...language.blocks import TilePlace, convert, offset_of, read_tile, store, unravel
+from ...language.blocks import TilePlace, convert, offset_of, read_tile, repeated, store, unravel
 from ...language.combiners import plus
 from ...templates.epilogue import store_epilogue
 from ...templates.reduction import combined
@@ -126,9 +126,7 @@ def row_product(
     places = column_tile * BLOCK_N + tl.arange(0, BLOCK_N)
 
     TILE: tl.constexpr = (BLOCK_N, BLOCK_K) if K_AXIS == 1 else (BLOCK_K, BLOCK_N)
-    totals: tl.tuple = ()
-    for _ in tl.static_range(BANDS):
-        totals += (tl.zeros(TILE if DEFERRED else (BLOCK_N,), TOTAL),)
+    totals = repeated(tl.zeros(TILE if DEFERRED else (BLOCK_N,), TOTAL), BANDS)
     for start in range(first, end, BLOCK_K):
         inner = tl.expand_dims(start + tl.arange(0, BLOCK_K), 1 - K_AXIS)
         a = convert(tl.load(a_ptr + inner * a_strides[2], inner < end, 0), TOTAL)

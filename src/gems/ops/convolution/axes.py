@@ -69,6 +69,11 @@ def select_ranges(array: Array, ranges: Sequence[range]) -> Array:
     return array
 
 
+def select_phase(out: Array, weight: Array, axes: Sequence[ConvAxis]) -> tuple[Array, Array]:
+    """The outputs that one phase writes, and the taps that it reads."""
+    return select_ranges(out, [x.outputs for x in axes]), select_ranges(weight, [x.taps for x in axes])
+
+
 def groups_last(x: Array) -> Array:
     """In the place of the one channel that each group has."""
     return x.transpose(0, -1).select(0)

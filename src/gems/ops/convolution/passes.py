@@ -13,7 +13,7 @@ from ...plan.builder import empty
 from ...plan.launch import tiles
 from ...templates.copying import copy, fill
 from ..blas.matmul import matmul
-from .axes import ConvAxis, Window, groups_last, padding_for, patches, select_ranges
+from .axes import ConvAxis, Window, groups_last, padding_for, patches, select_phase
 from .box_gemm import box_tiles, convolve_by_boxes
 from .col2im import convolve_by_col2im, prefers_col2im
 from .implicit_gemm import implicit_gemm
@@ -70,12 +70,12 @@ def _convolve_by_patches(
     elif _slides(out, weight, windows):
         x = packed(groups_last(x))
         for axes in phases:
-            target, taps = _of_phase(out, weight, axes)
+            target, taps = select_phase(out, weight, axes)
             convolve_by_sliding(groups_last(target), x, packed(groups_last(taps)), bias, axes)
     elif boxes := box_tiles(out, x, weight, phases[0], precision):
         x = packed(x)
         for axes in phases:
-            target, taps = _of_phase(out, weight, axes)
+            target, taps = select_phase(out, weight, axes)
             convolve_by_boxes(target, x, packed(taps), bias, axes, precision, boxes)
     elif prefers_winograd(weight, phases[0], x.shape[1]):
         convolve_by_winograd(out, x, weight, bias, phases[0])
@@ -93,7 +93,7 @@ def _convolve_by_gemm(
     padding = list(map(padding_for, zip(*phases, strict=True), x.shape[2:-1]))
     x = _pack(x, padding, is_depthwise)
     for axes in phases:
-        target, taps = _of_phase(out, weight, axes)
+        target, taps = select_phase(out, weight, axes)
         implicit_gemm(
             Matrices(target, 1 + rank),
             Matrices(patches(x, axes, padding), 1 + rank),
@@ -101,10 +101,6 @@ def _convolve_by_gemm(
             precision,
             bias,
         )
-
-
-def _of_phase(out: Array, weight: Array, axes: Sequence[ConvAxis]) -> tuple[Array, Array]:
-    return select_ranges(out, [x.outputs for x in axes]), select_ranges(weight, [x.taps for x in axes])
 
 
 def weight_gradient(out: Array, x: Array, grad: Array, windows: Sequence[Window], precision: str) -> None:

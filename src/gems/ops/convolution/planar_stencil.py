@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from ...language.blocks import is_within, store, unravel, widen
+from ...language.blocks import is_within, repeated, store, unravel, widen
 from ...language.combiners import plus
 from ...meta.array import Array, Strides
 from ...meta.dtypes import opmath
@@ -154,9 +154,7 @@ def _planar_stencil_gradient(
     grad, x = _Planes(*grad), _Planes(*x)
     end = tl.minimum((part + 1) * band, grad.height)
     whole = end - (end - part * band) % ROWS
-    totals: tl.tuple = ()
-    for _ in tl.static_range(DOWN.taps * ACROSS.taps):
-        totals += (tl.zeros((COLUMNS,), sums_ptr.dtype.element_ty),)
+    totals = repeated(tl.zeros((COLUMNS,), sums_ptr.dtype.element_ty), DOWN.taps * ACROSS.taps)
     for image in range(group * batch, tl.minimum((group + 1) * batch, images)):
         planes = _plane(grad, image, channel), _plane(x, image, channel)
         for row in range(part * band, whole, ROWS):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from ...language.blocks import offset_of, store, unravel, widen
+from ...language.blocks import offset_of, repeated, store, unravel, widen
 from ...language.combiners import plus
 from ...meta.array import Array, Strides
 from ...meta.dtypes import opmath
@@ -97,10 +97,7 @@ def _slide(
     runs = unravel(row_tile * ROWS + tl.arange(0, ROWS)[:, None], geometry.run_counts)
     channels = column_tile * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     in_channels = channels < channel_count
-    zeros = widen(tl.zeros((ROWS, CHANNELS), x_ptr.dtype.element_ty))
-    totals: tl.tuple = ()
-    for _ in tl.static_range(WINDOW.RUN):
-        totals += (zeros,)
+    totals = repeated(widen(tl.zeros((ROWS, CHANNELS), x_ptr.dtype.element_ty)), WINDOW.RUN)
     for line in range(geometry.lines):
         values = _read_line(x_ptr, x_strides, geometry, runs, line, channels, in_channels, WINDOW)
         for tap in tl.static_range(WINDOW.TAPS):
@@ -132,10 +129,7 @@ def _slide_gradient(
     part, line, column_tile = unravel(tl.program_id(0).to(INDEX), counts)
     channels = column_tile * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     in_channels = channels < channel_count
-    zeros = widen(tl.zeros((ROWS, CHANNELS), x_ptr.dtype.element_ty))
-    totals: tl.tuple = ()
-    for _ in tl.static_range(WINDOW.TAPS):
-        totals += (zeros,)
+    totals = repeated(widen(tl.zeros((ROWS, CHANNELS), x_ptr.dtype.element_ty)), WINDOW.TAPS)
     for row_tile in range(part, row_tiles, parts):
         runs = unravel(row_tile * ROWS + tl.arange(0, ROWS)[:, None], geometry.run_counts)
         values = _read_line(x_ptr, x_strides, geometry, runs, line, channels, in_channels, WINDOW)

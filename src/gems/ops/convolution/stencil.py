@@ -23,7 +23,7 @@ from ...plan.launch import launch
 from ...templates.epilogue import Epilogue, epilogue_argument, store_epilogue
 from ...templates.reduction import Reduction, reduce
 from ...templates.tile_config import RowTiles
-from .axes import ConvAxis, groups_last, select_ranges
+from .axes import ConvAxis, groups_last, select_phase
 from .matrices import Matrices, load_tile, offer_epilogue, offsets, store_tile
 from .packing import packed
 
@@ -191,8 +191,8 @@ def convolve_by_stencil(
     x = packed(groups_last(x)) if len(phases) > 1 else groups_last(x)
     for axes in phases:
         stencil = _Stencil(x, axes)
-        target = stencil.as_matrix(groups_last(select_ranges(out, [axis.outputs for axis in axes])))
-        taps = packed(groups_last(select_ranges(weight, [axis.taps for axis in axes])))
+        outputs, taps = map(groups_last, select_phase(out, weight, axes))
+        target, taps = stencil.as_matrix(outputs), packed(taps)
         offer_epilogue(target, [stencil.x, taps, bias], partial(_launch_stencil, stencil, target, taps, bias))
 
 

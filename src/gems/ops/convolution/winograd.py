@@ -18,7 +18,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ...language.blocks import unravel
+from ...language.blocks import repeated, unravel
 from ...language.combiners import plus
 from ...meta.array import Array, Strides
 from ...meta.shapes import cdiv
@@ -131,14 +131,6 @@ def _transposed(blocks):
 
 
 @triton.jit
-def _zeros(COUNT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    blocks: tl.tuple = ()
-    for _ in tl.static_range(COUNT):
-        blocks += (tl.zeros((ROWS, COLUMNS), tl.float32),)
-    return blocks
-
-
-@triton.jit
 def _add_outer_product(totals, factors, blocks):
     """`totals` is row-major, with a row for each factor."""
     sums: tl.tuple = ()
@@ -169,9 +161,9 @@ def _winograd(
     in_columns = columns < tl.minimum(out.channels, (column_tile + 1) * tile_n)
     squares = unravel(tl.minimum(rows, m - 1), square_counts)
 
-    results = _zeros(4, BLOCK_M, BLOCK_N)
+    results = repeated(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), 4)
     for row in range(4):
-        products = _zeros(4, BLOCK_M, BLOCK_N)
+        products = repeated(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), 4)
         for start in range(0, x.channels, BLOCK_K):
             inner = start + tl.arange(0, BLOCK_K)
             in_depth = inner < x.channels
@@ -215,9 +207,9 @@ def _winograd_gradient(
         tl.minimum(k, (split + 1) * split_k),
     )
 
-    results = _zeros(9, BLOCK_M, BLOCK_N)
+    results = repeated(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), 9)
     for row in range(4):
-        products = _zeros(4, BLOCK_M, BLOCK_N)
+        products = repeated(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), 4)
         for start in range(split * split_k, end, BLOCK_K):
             inner = start + tl.arange(0, BLOCK_K)
             in_depth, squares = (inner < end)[:, None], unravel(tl.minimum(inner, k - 1), square_counts)
