@@ -1,6 +1,6 @@
 """The product of e4m3 matrices with a scale for each block, as DeepSeek-V3 stores its weights.
 
-Each block of the inner dimension is multiplied by itself, scaled, and added to an fp32 total.
+Each block of the inner dimension gives a partial product, which is scaled and added to an fp32 total.
 """
 
 import math

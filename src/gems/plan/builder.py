@@ -189,7 +189,7 @@ def read_to_host(array: Array) -> Any:
 
 
 def empty_of_count(count: Array, most: int, dtype: torch.dtype, columns: Sequence[int] = ()) -> Array:
-    """A result with as many rows as `count` holds in each run, and at `most`. It is column-major.
+    """A column-major result with as many rows as `count` holds in each run, which is no more than `most`.
 
     Unlike after `read_to_host`, the plan is kept. Only kernels that read `count` themselves can write it.
     """

@@ -77,7 +77,7 @@ class HasMemory(Guard):
 
 @dataclass(frozen=True, eq=False)
 class Aligned(Guard):
-    """Each starts at a multiple of 16 bytes. For a graph's weights: an op's signature tells this."""
+    """Each starts at a multiple of 16 bytes. Only graphs need it: a single op's signature tells alignment."""
 
     buffers: Sequence[Buffer]
 

@@ -30,6 +30,7 @@ class _ReductionTiles(RowTiles):
     DEFERRED: bool = False
     SPREADS: bool = False
     STREAMS: bool = False
+    # `num_warps` and `maxnreg` for a kernel that only reads one array of a half type and writes another.
     half_to_half: tuple[int, int] | None = None
 
 

@@ -86,7 +86,7 @@ def _box_gemm(
         extra_weights = tl.make_tensor_descriptor(weight_ptr, [n, depth], [depth, 1], [EXTRA_N, BLOCK_K])
         extra = tl.zeros((EXTRA_N, BLOCK_M), tl.float32)
     steps = depth // BLOCK_K
-    tl.assume(steps > 0)  # As in `tiled_product`.
+    tl.assume(steps > 0)  # Or NVIDIA's assembler would wait for each matrix instruction.
     for step in range(steps):
         row_tap, column_tap, block = unravel(step, (1, across.taps, channels // BLOCK_K))
         rows, row_parity = _shift(down, row_tap, STEP)

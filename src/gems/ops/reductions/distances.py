@@ -49,7 +49,7 @@ def _term(walk, x, y, p, KIND: tl.constexpr):
     gap = tl.abs(x - y)
     if KIND == "count":
         gap = tl.where(gap > 0, 1, gap)
-    elif KIND == "count with NaN":
+    elif KIND == "count NaN as a difference":
         gap = (gap != 0).to(gap.dtype)
     elif KIND == "euclidean":
         gap *= gap
@@ -71,8 +71,8 @@ def _distances(points: Array, partners: Array, p: float, skips_nan: bool) -> Arr
     finish = {"euclidean": square_root, "power": _root}.get(kind)
     reduction = Reduction(larger if kind == "max" else plus, [0], [out.dtype], _term, finish)
     term = "max of numbers" if kind == "max" and skips_nan else kind
-    if kind == "count" and not on_cpu():  # A CPU's count becomes NaN.
-        term = "count with NaN"
+    if kind == "count" and not on_cpu():  # On a CPU, stock's count becomes NaN instead.
+        term = "count NaN as a difference"
     operands = _walk(partners), points.unsqueeze(-2), partners, float(p), term
     reduce(reduction, out, operands, [partners.ndim - 1], [1 / p] if kind == "power" else [])
     return out
