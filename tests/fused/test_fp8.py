@@ -77,7 +77,9 @@ def test_both_compile_and_need_no_gradient():
         return fused.block_scaled_matmul(*fused.quantize_fp8(x, 128), *fused.quantize_fp8(weight, (128, 128)))
 
     x, weight = (torch.randn(rows, 256, device=DEVICE, requires_grad=True) for rows in (4, 128))
-    result = torch.compile(layer, backend="gems", fullgraph=True)(x, weight)
+    with gems.record() as calls:
+        result = torch.compile(layer, backend="gems", fullgraph=True)(x, weight)
+    assert calls.handled == {"gems.quantize_fp8": 2, "gems.block_scaled_matmul": 1}
     assert torch.equal(result, layer(x, weight)) and not result.requires_grad
 
 

@@ -79,7 +79,10 @@ def test_prompts_of_a_quantised_and_patched_model_share_plans(plans):
     prefill = torch.compile(model, backend="gems", dynamic=True)
     for length in range(41, 47):
         tokens = torch.arange(length, device=DEVICE)[None]
-        torch.testing.assert_close(prefill(tokens).logits, model(tokens).logits, rtol=0, atol=1e-4)
+        with gems.record() as calls:
+            actual = prefill(tokens).logits
+        torch.testing.assert_close(actual, model(tokens).logits, rtol=0, atol=1e-4)
+        assert calls.handled["gems.quantized_linear"] == 15 and calls.handled["rotary"] == 4
     assert len(plans) <= 2
 
 
