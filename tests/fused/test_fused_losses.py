@@ -3,10 +3,12 @@
 import pytest
 import torch
 
+import gems
 from gems import fused
 
+from ..memory import peak_bytes
 from ..support import Maker, make, tensor
-from .references import check_op, linear_log_probs
+from .references import assert_near, check_op, linear_cross_entropy, linear_log_probs
 from .test_fused_layers import each_dtype, targets
 
 
@@ -16,11 +18,45 @@ def layer(dtype=torch.float32, features=24):
 
 
 @each_dtype
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_all_options_of_the_linear_loss_at_once(dtype, reduction):
+@pytest.mark.parametrize(("reduction", "chunk_rows"), [("mean", 16), ("none", 16), ("mean", 5), ("none", 5)])
+def test_all_options_of_the_linear_loss_at_once(dtype, reduction, chunk_rows):
     options = {"logit_scale": 1.7, "softcap": 2.5, "label_smoothing": 0.2, "z_loss": 0.01}
     operands = *layer(dtype), targets(301, 4, 9), make(301, dtype=dtype) / 9
-    check_op("linear_cross_entropy", *operands, reduction=reduction, chunk_rows=16, **options)
+    check_op("linear_cross_entropy", *operands, reduction=reduction, chunk_rows=chunk_rows, **options)
+
+
+@pytest.mark.parametrize("classes", [301, 20], ids=["by classes", "too few classes for that"])
+@pytest.mark.parametrize("trained", [(1,), (0, 2), (1, 2)], ids=str)
+def test_thin_chunks_give_just_the_wanted_gradients(classes, trained):
+    hidden, weight = layer(torch.bfloat16)
+    operands = [hidden, weight[:classes], make(classes, dtype=torch.bfloat16) / 9]
+    wide, target = [each.double() for each in operands], targets(classes, 4, 9)
+    for place in trained:
+        operands[place].requires_grad_(), wide[place].requires_grad_()
+    with gems.record() as calls:
+        fused.linear_cross_entropy(*operands[:2], target, operands[2], chunk_rows=3).backward()
+    linear_cross_entropy(*wide[:2], target, wide[2]).backward()
+    assert calls.handled["gems.linear_cross_entropy"] == 1
+    for place in trained:
+        assert_near(operands[place].grad, wide[place].grad, torch.bfloat16)
+
+
+def test_thin_chunks_hold_the_weights_gradient_only_once():
+    hidden, weight = (make(rows, 256, dtype=torch.bfloat16).requires_grad_() for rows in (64, 4096))
+    target = targets(4096, 64)
+
+    def step():
+        torch.autograd.grad(fused.linear_cross_entropy(hidden, weight, target, chunk_rows=4), weight)
+
+    step()
+    assert peak_bytes(step) < 1.5 * weight.nbytes
+
+
+def test_a_retained_graph_keeps_its_gradients():
+    hidden, weight = (each.requires_grad_() for each in layer())
+    loss = 3 * fused.linear_cross_entropy(hidden, weight, targets(301, 4, 9))
+    first = [each.clone() for each in torch.autograd.grad(loss, (hidden, weight), retain_graph=True)]
+    torch.testing.assert_close(torch.autograd.grad(loss, (hidden, weight)), first, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from ..templates.elementwise import elementwise
 from ..templates.reduction import Reduction, reduce
 from . import head, likelihood
 from .declare import autocast, custom_op
+from .head_gradients import ByRows
 
 
 def linear_distillation_loss(
@@ -65,7 +66,7 @@ def _linear_distillation_loss(
     teacher_bias: Array | None, temperature: float, reduction: str, chunk_rows: int | None,
     grad: Array | None, wanted: list[bool],
 ) -> tuple[Array, ...]:  # fmt: skip
-    student, dtype = head.Head(hidden, weight, bias, chunk_rows, wanted), opmath(hidden.dtype)
+    student, dtype = head.Head(hidden, weight, bias, chunk_rows), opmath(hidden.dtype)
     teacher = head.Head(teacher_hidden, teacher_weight, teacher_bias, student.step or 1)
     likelihood.check_reduction(reduction)
     require(teacher_hidden.shape[:-1] == hidden.shape[:-1], "teacher and student must have the same rows")
@@ -76,19 +77,20 @@ def _linear_distillation_loss(
     rows, scale, losses = student.rows, 1 / temperature, empty(hidden.shape[:-1], dtype)
     share = 1.0 if reduction != "mean" else 1 / rows if rows else math.nan
     grad = grad and reshape(grad.expand(losses.shape), rows).unsqueeze(-1)
-    for chunk in student.chunks():
+    gradients = ByRows(student, wanted)
+    for chunk in student.chunks:
         logits = student.logits(chunk)
         both = [*_with_statistics(logits, scale), *_with_statistics(teacher.logits(chunk), scale), scale]
         reduce(Reduction(plus, [0], [dtype], _divergence), chunk.of(losses.view(rows)), both, [1])
         if any(wanted):
             elementwise(_gradient, logits, *both, scale * share, grad and chunk.of(grad))
-            student.add_gradients(chunk, logits)
+            gradients.add(chunk, logits)
 
     if reduction == "none":
-        return losses, *student.gradients()
+        return losses, *gradients.results()
     loss = head.sum_rows(empty((), dtype), losses.view(rows))
     elementwise(times, loss, loss, share)
-    return loss, *student.gradients()
+    return loss, *gradients.results()
 
 
 _loss = head.as_loss(_linear_distillation_loss, tensor_count=6)

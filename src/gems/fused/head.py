@@ -1,14 +1,14 @@
 """A loss on a language model's output layer, with the logits of one chunk of rows in memory at a time.
 
 A scalar loss's gradients are known up to a factor as soon as a chunk's logits are. So the forward pass
-computes them, and no product is done twice. The products go through `torch.mm`, whoever serves that.
+computes them (head_gradients.py). The products go through `torch.mm`, whoever serves that.
 
 Such an op takes `hidden, weight, bias`, further tensors, options, and then `reduction, chunk_rows, grad,
 wanted`. It returns the loss, and those gradients of `loss * grad` that are wanted.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -23,8 +23,7 @@ from ..meta.dtypes import opmath
 from ..meta.shapes import cdiv
 from ..plan.builder import empty, host_call
 from ..plan.launch import tiles
-from ..templates.copying import copy, fill, reshape
-from ..templates.elementwise import elementwise
+from ..templates.copying import reshape
 from ..templates.reduction import Reduction, reduce
 from .declare import require_floats, require_shape, with_shortcut
 from .derivatives import with_gradients
@@ -32,67 +31,50 @@ from .derivatives import with_gradients
 SCHEMA_END = (
     "str reduction, int? chunk_rows, Tensor? grad, bool[3] wanted) -> (Tensor, Tensor, Tensor, Tensor)"
 )
-_MOST_ROUNDINGS = 4  # Of a half type's running total. More chunks are summed in fp32.
+_BUDGET_OVER_HIDDEN, _SMALLEST_BUDGET = 16, 128 << 20
 
 
 class Chunk(NamedTuple):
+    """Some of the rows, or some of the classes."""
+
     number: int
     start: int
-    rows: int
+    size: int
 
     def of(self, array: Array) -> Array:
-        return array.narrow(0, self.start, self.rows)
+        return array.narrow(0, self.start, self.size)
+
+
+def cut(length: int, step: int) -> list[Chunk]:
+    starts = (number * step for number in range(cdiv(length, step or 1)))
+    return [Chunk(number, start, min(step, length - start)) for number, start in enumerate(starts)]
 
 
 class Head:
-    """An output layer, the rows that it is applied to, and the gradients of both."""
+    """An output layer, and the rows that it is applied to."""
 
-    def __init__(
-        self, hidden: Array, weight: Array, bias: Array | None, chunk_rows: int | None,
-        wanted: Sequence[bool] = (False, False, False),
-    ) -> None:  # fmt: skip
+    def __init__(self, hidden: Array, weight: Array, bias: Array | None, chunk_rows: int | None) -> None:
         _check(hidden, weight, bias, chunk_rows)
-        (self.classes, width), dtype = weight.shape, hidden.dtype
-        self.rows = rows = math.prod(hidden.shape[:-1])
-        self.hidden, self.weight, self.bias, self.wanted = reshape(hidden, rows, width), weight, bias, wanted
-        row_bytes = self.classes * dtype.itemsize
-        most = chunk_rows or max(tiles("linear_cross_entropy")["chunk_bytes"] // row_bytes, 1)
-        even = cdiv(rows, max(cdiv(rows, most), 1))
-        self.step = min(cdiv(even, 16) * 16, most, rows)  # Even chunks that stay aligned.
-        self.chunk_count = cdiv(rows, self.step or 1)
-        self.grad_hidden = empty(hidden.shape if wanted[0] else [0], dtype)
-        self.grad_weight = _Total(weight, self.chunk_count) if wanted[1] else None
-        self.bias_parts = empty([self.chunk_count, self.classes if wanted[2] else 0], opmath(dtype))
-        self.scratch = empty([self.step, self.classes], dtype)
-
-    def chunks(self) -> Iterator[Chunk]:
-        for number in range(self.chunk_count):
-            yield Chunk(number, number * self.step, min(self.step, self.rows - number * self.step))
+        (self.classes, width), self.dtype = weight.shape, hidden.dtype
+        self.hidden_shape, self.rows = hidden.shape, math.prod(hidden.shape[:-1])
+        self.hidden, self.weight, self.bias = reshape(hidden, self.rows, width), weight, bias
+        most = chunk_rows or max(_budget(hidden) // (self.classes * self.dtype.itemsize), 1)
+        even = cdiv(self.rows, max(cdiv(self.rows, most), 1))
+        self.step = min(cdiv(even, 16) * 16, most, self.rows)  # Even chunks that stay aligned.
+        self.chunks = cut(self.rows, self.step)
+        self.scratch = empty([self.step, self.classes], self.dtype)
 
     def logits(self, chunk: Chunk) -> Array:
         """They last until the next chunk's, and may be overwritten."""
-        out = self.scratch.narrow(0, 0, chunk.rows)
-        host_call(_multiply, out, chunk.of(self.hidden), self.weight.transpose(), self.bias)
+        out = self.scratch.narrow(0, 0, chunk.size)
+        host_call(multiply, out, chunk.of(self.hidden), self.weight.transpose(), self.bias)
         return out
 
-    def add_gradients(self, chunk: Chunk, grad_logits: Array) -> None:
-        if self.wanted[0]:
-            out = chunk.of(self.grad_hidden.view(*self.hidden.shape))
-            host_call(_multiply, out, grad_logits, self.weight)
-        if self.grad_weight:
-            self.grad_weight.add_product(grad_logits.transpose(), chunk.of(self.hidden))
-        if self.wanted[2]:
-            sum_rows(self.bias_parts.select(0, chunk.number), grad_logits)
 
-    def gradients(self) -> tuple[Array, Array, Array]:
-        """Those that are not wanted are empty."""
-        dtype = self.hidden.dtype
-        grad_weight = self.grad_weight.result() if self.grad_weight else empty([0], dtype)
-        return (
-            self.grad_hidden,
-            grad_weight,
-            sum_rows(empty(self.bias_parts.shape[1:], dtype), self.bias_parts),
-        )
+def _budget(hidden: Array) -> int:
+    """The bytes of a chunk's logits: few beside the model's activations, which scale with `hidden`."""
+    fitting = max(_BUDGET_OVER_HIDDEN * hidden.numel * hidden.dtype.itemsize, _SMALLEST_BUDGET)
+    return min(fitting, tiles("linear_cross_entropy")["chunk_bytes"])
 
 
 def sum_rows(out: Array, x: Array) -> Array:
@@ -112,33 +94,11 @@ def _check(hidden: Array, weight: Array, bias: Array | None, chunk_rows: int | N
     require(chunk_rows is None or chunk_rows > 0, "chunk_rows must be positive")
 
 
-def _multiply(out: Tensor, a: Tensor, b: Tensor, addend: Tensor | None = None) -> None:
+def multiply(out: Tensor, a: Tensor, b: Tensor, addend: Tensor | None = None) -> None:
     if addend is None:
         torch.mm(a, b, out=out)
     else:
         torch.addmm(addend, a, b, out=out)
-
-
-class _Total:
-    """The sum of the chunks' gradients of a parameter."""
-
-    def __init__(self, parameter: Array, chunks: int) -> None:
-        self.part, self.is_empty = empty(parameter.shape, parameter.dtype), True
-        is_wider = chunks > _MOST_ROUNDINGS and opmath(parameter.dtype) != parameter.dtype
-        self.total = empty(parameter.shape, torch.float32) if is_wider else self.part
-        if is_wider or not chunks:
-            fill(self.total, 0)
-
-    def add_product(self, a: Array, b: Array) -> None:
-        if self.total is not self.part:
-            host_call(_multiply, self.part, a, b)
-            elementwise(plus, self.total, self.total, self.part)
-        else:
-            host_call(_multiply if self.is_empty else Tensor.addmm_, self.total, a, b)
-        self.is_empty = False
-
-    def result(self) -> Array:
-        return self.part if self.total is self.part else copy(self.part, self.total)
 
 
 def fake(hidden: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -169,7 +129,9 @@ def as_loss(overload: Overload, tensor_count: int) -> Callable[..., Tensor]:
         if grad is None:
             return None, None, None, *others
         if ctx.is_early:
-            found = [each * grad for each in ctx.saved_tensors]
+            # The weight's gradient is large, and a copy of it would come when memory is fullest.
+            scale = Tensor.mul_ if torch_internals.frees_saved_tensors() else Tensor.mul
+            found = [scale(each, grad) for each in ctx.saved_tensors]
         else:
             found = call(*ctx.saved_tensors, *ctx.options, grad, wanted)[1:]
         return *(each if is_wanted else None for each, is_wanted in zip(found, wanted, strict=True)), *others

@@ -154,13 +154,15 @@ def total_loss(logits: Array, target: Array, statistics: Array, ignored: int, is
 
 def store_gradient(
     out: Array, logits: Array, target: Array, statistics: Array, grad: Array | None, count: Array | None,
-    ignored: int, shaping: Shaping = _PLAIN,
+    ignored: int, shaping: Shaping = _PLAIN, *, first_class: int = 0, classes: int | None = None,
 ) -> None:  # fmt: skip
-    """That of the losses times `grad / count`. `out` may be `logits`."""
+    """That of the losses times `grad / count`. `out` may be `logits`, and those may be of a few `classes`."""
     by_row = [
         each and each.unsqueeze(-1) for each in (target, statistics.select(0), statistics.select(0, 1), grad)
     ]
-    columns, spread = coordinate(logits.shape, -1), shaping.smoothing and shaping.smoothing / logits.shape[-1]
+    shape = (*logits.shape[:-1], classes or logits.shape[-1])
+    columns = coordinate(shape, -1).narrow(logits.ndim - 1, first_class, logits.shape[-1])
+    spread = shaping.smoothing and shaping.smoothing / shape[-1]
     elementwise(_gradient, out, logits, columns, *by_row, count, ignored, *shaping, spread)
 
 

@@ -17,6 +17,7 @@ from ..templates.elementwise import elementwise
 from ..templates.reduction import Reduction, reduce
 from . import head, likelihood
 from .declare import autocast, custom_op
+from .head_gradients import ByClasses, ByRows
 from .likelihood import Shaping
 
 
@@ -66,7 +67,7 @@ def _linear_cross_entropy(
     softcap: float | None, smoothing: float, z_loss: float, reduction: str, chunk_rows: int | None,
     grad: Array | None, wanted: list[bool],
 ) -> tuple[Array, ...]:  # fmt: skip
-    layer = head.Head(hidden, weight, bias, chunk_rows, wanted)
+    layer = head.Head(hidden, weight, bias, chunk_rows)
     likelihood.check_targets(target, hidden.shape[:-1], layer.classes, reduction)
     require(softcap is None or 0 < softcap < math.inf, "softcap must be positive")
     require(0 <= smoothing <= 1, "label_smoothing must be from 0 to 1")
@@ -79,24 +80,34 @@ def _linear_cross_entropy(
         count = empty((), torch.int64)
         reduce(Reduction(plus, [0], [torch.int64], _counts), count, [target, ignored], [0])
 
-    all_statistics = empty([2, layer.step], losses.dtype)
-    for chunk in layer.chunks():
+    gradients = ByClasses(layer, wanted) if ByClasses.pays(layer, wanted) else ByRows(layer, wanted)
+    all_statistics = empty([2, layer.rows], losses.dtype)
+    for chunk in layer.chunks:
         logits, labels = layer.logits(chunk), chunk.of(target)
-        statistics = all_statistics.narrow(1, 0, chunk.rows)
+        statistics = all_statistics.narrow(1, chunk.start, chunk.size)
         likelihood.bend(logits, shaping)
         likelihood.summarize(logits, statistics)
         likelihood.store_losses(
             chunk.of(losses.view(layer.rows)), logits, labels, statistics, ignored, shaping
         )
-        if any(wanted):
+        if any(wanted) and isinstance(gradients, ByRows):
             of_rows = grad and chunk.of(grad)
             likelihood.store_gradient(logits, logits, labels, statistics, of_rows, count, ignored, shaping)
-            layer.add_gradients(chunk, logits)
+            gradients.add(chunk, logits)
+    if isinstance(gradients, ByClasses):
+        for chunk in gradients.chunks:
+            logits = gradients.logits(chunk)
+            likelihood.bend(logits, shaping)
+            likelihood.store_gradient(
+                logits, logits, target, all_statistics, grad, count, ignored, shaping,
+                first_class=chunk.start, classes=layer.classes,
+            )  # fmt: skip
+            gradients.add(chunk, logits)
 
     loss = losses if reduction == "none" else head.sum_rows(empty((), losses.dtype), losses.view(layer.rows))
     if count:
         elementwise(_mean, loss, loss, count)
-    return loss, *layer.gradients()
+    return loss, *gradients.results()
 
 
 _loss = head.as_loss(_linear_cross_entropy, tensor_count=4)

@@ -163,6 +163,12 @@ def is_transforming() -> bool:
     return bool(is_transforming_values() or _C._len_torch_dispatch_stack() or _C._is_tracing())
 
 
+def frees_saved_tensors() -> bool:
+    """Whether the running backward pass is a plain one, after which nothing reads what was saved for it."""
+    is_plain = not (torch.compiler.is_compiling() or is_transforming())
+    return is_plain and not _C._autograd._get_current_graph_task_keep_graph()
+
+
 def is_watching_ops() -> bool:
     """Whether a transform, a mode or the profiler would miss an op that goes past the dispatcher."""
     return is_transforming() or _C._is_torch_function_mode_enabled() or _C._autograd._profiler_enabled()
