@@ -57,14 +57,10 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
         return [result.failed("skipped", f"needs {' and '.join(missing)}") for result in results.values()]
     try:
         workload = build(case, job, device)
-        before = _live_bytes(device)
-        contenders = {"stock": Contender(workload.steps())}
-        expected = contenders["stock"].first_outputs()
+        stock, expected, weights = start_stock(workload, device)
     except Exception as error:
         return [result.failed("error", describe(error)) for result in results.values()]
-    weights = _live_bytes(device) - before - expected.nbytes * (device.type == "cpu")  # with the optimiser's
-
-    bytes_saved = 0
+    contenders, bytes_saved = {"stock": stock}, 0
 
     def prepare(model: torch.nn.Module) -> None:
         nonlocal bytes_saved
@@ -100,7 +96,7 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
     if len(contenders) == 1:
         return list(results.values())
 
-    peaks = {name: weights + _transient_bytes(each, device) for name, each in contenders.items()}
+    peaks = {name: weights + transient_bytes(each, device) for name, each in contenders.items()}
     rounds = time_steps(contenders, case, settings)
     for name in contenders.keys() - {"stock"}:
         result = results[name]
@@ -116,6 +112,14 @@ def measure_model(case: Model, job: Job, settings: Settings) -> list[Result]:
             Figure("of stock's peak", peaks[name] / peaks["stock"], at_most=case.memory_at_most.on(device)),
         ]
     return list(results.values())
+
+
+def start_stock(workload: Workload, device: torch.device) -> tuple[Contender, torch.Tensor, int]:
+    """Stock's side, its first outputs, and the bytes of its weights with the optimiser's state."""
+    before = _live_bytes(device)
+    stock = Contender(workload.steps())
+    outputs = stock.first_outputs()
+    return stock, outputs, _live_bytes(device) - before - outputs.nbytes * (device.type == "cpu")
 
 
 def _share_served(contender: Contender) -> float:
@@ -177,7 +181,7 @@ def _live_bytes(device: torch.device) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def _transient_bytes(contender: Contender, device: torch.device) -> int:
+def transient_bytes(contender: Contender, device: torch.device) -> int:
     """The most that torch's allocator holds during a step, above what it held before."""
     with contender.context():
         if device.type != "cpu":

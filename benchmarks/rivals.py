@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -18,7 +18,7 @@ from .alternate import Side, alternate, on_clock
 from .case import Case, Model
 from .cases import delta_rule
 from .jobs import Job, Settings
-from .measure_model import Contender, build, complaint_about, time_steps
+from .measure_model import Contender, build, complaint_about, start_stock, time_steps, transient_bytes
 from .results import ratio_and_spread
 from .workloads import Inference, StaticDecoding
 
@@ -48,6 +48,12 @@ LIGER: dict[str, Callable[..., Any]] = {
 }
 
 
+class Answer(NamedTuple):
+    ratio: float | str  # Stock's time over the rival's, or why there is none.
+    peak_bytes: int | None = None  # Of a model that Liger has patched.
+    note: str = ""
+
+
 def installed() -> list[str]:
     return [name for name, packages in PACKAGES.items() if all(map(importlib.util.find_spec, packages))]
 
@@ -68,8 +74,8 @@ def has_case(rival: str, job: Job, device: torch.device) -> bool:
     return job.family not in ("fused", "textbook", "startup") and not is_patched
 
 
-def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
-    """Stock's time over the rival's, or "wrong". FlagGems is timed as enabled, whichever ops it serves."""
+def measure_rival(rival: str, job: Job, settings: Settings) -> Answer:
+    """FlagGems is timed as enabled, whichever ops it serves."""
     if job.threads:
         torch.set_num_threads(job.threads)
     case = cases.find(job.name)[1]
@@ -89,10 +95,11 @@ def measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
         theirs = Side(stock.call, importlib.import_module("flag_gems").use_gems)
     with theirs.context():
         output = theirs.call()
-    if case.check(snapshot(output), case.call, arguments):
-        return "wrong"
+    complaint = case.check(snapshot(output), case.call, arguments)
     rounds = alternate({"stock": stock, rival: theirs}, settings)
-    return ratio_and_spread(on_clock(rounds["stock"], case.clock), on_clock(rounds[rival], case.clock))[0]
+    ratio = ratio_and_spread(*(on_clock(rounds[side], case.clock) for side in ("stock", rival)))[0]
+    # A library that misses the check narrowly is still what people use, so its speed is worth knowing.
+    return Answer("wrong", note=f"{complaint}, at {ratio:.2f}x") if complaint else Answer(ratio)
 
 
 def _with_liger(workload: Any) -> Contender:
@@ -122,11 +129,13 @@ def _contender(rival: str, case: Model, workload: Any, device: torch.device) -> 
     return Contender(workload.steps(), importlib.import_module("flag_gems").use_gems)
 
 
-def _model(rival: str, case: Model, job: Job, settings: Settings) -> float | str:
+def _model(rival: str, case: Model, job: Job, settings: Settings) -> Answer:
     device = settings.device
     workload = build(case, job, device)
-    stock, theirs = Contender(workload.steps()), _contender(rival, case, workload, device)
-    if complaint_about(theirs.first_outputs(), stock.first_outputs(), case.tolerance.on(device)):
-        return "wrong"
-    rounds = time_steps({"stock": stock, "theirs": theirs}, case, settings)
-    return ratio_and_spread(on_clock(rounds["stock"], "call"), on_clock(rounds["theirs"], "call"))[0]
+    stock, expected, weights = start_stock(workload, device)
+    theirs = _contender(rival, case, workload, device)
+    if complaint_about(theirs.first_outputs(), expected, case.tolerance.on(device)):
+        return Answer("wrong")
+    peak = weights + transient_bytes(theirs, device) if rival == "liger" else None
+    rounds = time_steps({"stock": stock, rival: theirs}, case, settings)
+    return Answer(ratio_and_spread(*(on_clock(rounds[side], "call") for side in ("stock", rival)))[0], peak)

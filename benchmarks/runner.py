@@ -36,9 +36,7 @@ def run_jobs(
                 results = [_failure(job, settings, error)]
             for rival in rival_names:
                 if results[0].status != "skipped" and rivals.has_case(rival, job, settings.device):
-                    answer = _ask(workers[rival], rival, job, settings, results[0])
-                    for result in results:
-                        result.others[rival] = answer
+                    _add_answer(results, rival, _ask(workers[rival], rival, job, settings))
             finished[job] = results
             for position, result in enumerate(results):
                 if result.ratio:
@@ -74,7 +72,7 @@ def _failure(job: Job, settings: Settings, error: Exception) -> Result:
     return job.result(*[] if settings.force else ["plain"]).failed("error", describe(error))
 
 
-def _measure_rival(rival: str, job: Job, settings: Settings) -> float | str:
+def _measure_rival(rival: str, job: Job, settings: Settings) -> rivals.Answer:
     answer = rivals.measure_rival(rival, job, settings)
     _release_memory(settings.device)
     return answer
@@ -87,13 +85,21 @@ def _release_memory(device: torch.device) -> None:
         torch.get_device_module(device.type).empty_cache()
 
 
-def _ask(worker: Worker, rival: str, job: Job, settings: Settings, result: Result) -> float | str:
+def _ask(worker: Worker, rival: str, job: Job, settings: Settings) -> rivals.Answer:
     try:
-        answer: float | str = worker.call(_measure_rival, rival, job, settings)
+        answer: rivals.Answer = worker.call(_measure_rival, rival, job, settings)
     except WorkerError as error:
-        result.note = f"{result.note}; {rival}: {error}".lstrip("; ")
-        return "error"
+        return rivals.Answer("error", note=str(error))
     return answer
+
+
+def _add_answer(results: Sequence[Result], rival: str, answer: rivals.Answer) -> None:
+    if answer.note:
+        results[0].note = f"{results[0].note}; {rival}: {answer.note}".lstrip("; ")
+    for result in results:
+        result.others[rival] = answer.ratio
+        if answer.peak_bytes:
+            result.figures.append(Figure(f"{rival}'s peak", answer.peak_bytes / 2**20, " MiB"))
 
 
 def _compare_with_best(result: Result, settings: Settings) -> None:
