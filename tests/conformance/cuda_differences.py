@@ -25,6 +25,22 @@ def _with_frequencies_for_modes(outcome):
     return replace(outcome, result=(counts, are_valid), call=call)
 
 
+def _without_aligned_gradients(outcome):
+    for grad in outcome.call.kwargs["grads"]:
+        if grad.numel() % 4 == 0:
+            grad.zero_()
+    return outcome
+
+
+def _unrequested_results_of_unique(positions):
+    def are_unrequested(case):
+        requested = (True, case.call.kwargs.get("return_inverse"), case.call.kwargs.get("return_counts"))
+        return case.dtype == torch.bool and not any(requested[position] for position in positions)
+
+    reason = "Of bools, stock gives None or values for the results that nobody asked for. gems' are empty."
+    return Difference("_unique2", reason, {"ignored": positions}, are_unrequested)
+
+
 def _is_channels_last(x):
     return x.dim() == 4 and x.stride(1) < x.stride(3)
 
@@ -92,6 +108,13 @@ CUDA_DIFFERENCES = [
         "Stock's results are contiguous or like the exponents, depending on whether its fast path applies.",
         {"strides": False},
     ),
+    Difference(
+        "_fused_adagrad_",
+        "Stock writes an unscaled gradient back only if its size is no multiple of 4. gems always does.",
+        {"normalise": _without_aligned_gradients},
+        lambda case: case.call.kwargs.get("grad_scale") is not None,
+    ),
+    *map(_unrequested_results_of_unique, [(1,), (2,), (1, 2)]),
 ]
 
 
@@ -99,6 +122,9 @@ def is_fatal_to_stock_cuda(name, arguments):
     """Derived calls that would take the process down."""
     if name.startswith("_scaled_dot_product_cudnn_attention"):  # SIGSEGV; sdpa never sends it such a call
         return any(arguments[each].stride(-1) != 1 for each in ("query", "key", "value"))
+    if name in ("_embedding_bag.default", "_embedding_bag_forward_only.default"):
+        # It ignores their strides, and asserts on what it reads instead. `embedding_bag` copies them first.
+        return not (arguments["indices"].is_contiguous() and arguments["offsets"].is_contiguous())
     return False
 
 

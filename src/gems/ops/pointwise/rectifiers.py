@@ -104,23 +104,36 @@ def _ramp(x):
     return tl.where(x > 3, 6, relu(x + 3))
 
 
-@pointwise("hardsigmoid", SAME_FLOAT)
 @triton.jit
-def hardsigmoid(x):
-    return _ramp(x) / 6
+def _times_a_sixth(x):
+    """torch's sixth is an fp32 constant in every dtype."""
+    return x * tl.full((), 1 / 6, tl.float32).to(x.dtype)
+
+
+@triton.jit
+def _hardsigmoid(x, ON_CPU: tl.constexpr):
+    return _ramp(x) / 6 if ON_CPU else _times_a_sixth(_ramp(x))
+
+
+@pointwise("hardsigmoid", SAME_FLOAT)
+def hardsigmoid(x: Array) -> Expression:
+    return Expression(_hardsigmoid, SAME_FLOAT, [x], [on_cpu()])
 
 
 @pointwise("hardsigmoid_backward", FLOAT_ONLY)
 @triton.jit
 def hardsigmoid_backward(grad, x):
-    # torch's sixth is an fp32 constant in every dtype.
-    return tl.where(tl.abs(x) < 3, grad * tl.full((), 1 / 6, tl.float32).to(grad.dtype), 0)
+    return tl.where(tl.abs(x) < 3, _times_a_sixth(grad), 0)
+
+
+@triton.jit
+def _hardswish(x, ON_CPU: tl.constexpr):
+    return x * _ramp(x) / 6 if ON_CPU else _times_a_sixth(x * _ramp(x))
 
 
 @pointwise("hardswish", SAME_FLOAT)
-@triton.jit
-def hardswish(x):
-    return x * _ramp(x) / 6
+def hardswish(x: Array) -> Expression:
+    return Expression(_hardswish, SAME_FLOAT, [x], [on_cpu()])
 
 
 @triton.jit
