@@ -10,6 +10,7 @@ from dataclasses import asdict
 
 from gems.backends.defaults import Facts, is_served, rules_for
 from gems.backends.selection import selected_backend
+from gems.meta.declining import Declined
 from gems.tools.timing import format_seconds
 from gems.tools.tune.defaults.calls import Call, Sample
 from gems.tools.tune.defaults.sweep import sweep
@@ -18,13 +19,20 @@ FLOOR = 0.85
 _ROUNDS_FOR_A_LOSS = 15
 
 
+def is_served_by_default(call: Call) -> bool:
+    rules = rules_for(call.backend, call.operator.name, call.operator.family)
+    try:
+        return is_served(rules, call.facts()) and call.can_be_served()
+    except Declined:  # It has no facts, as with an optimiser's step count on the host.
+        return False
+
+
 class Check:
     def __init__(self) -> None:
         self.declined = 0
 
     def __call__(self, call: Call) -> Sample | None:
-        rules = rules_for(call.backend, call.operator.name, call.operator.family)
-        if not (is_served(rules, call.facts()) and call.can_be_served()):
+        if not is_served_by_default(call):
             self.declined += 1
             return None
         sample = call.measure()

@@ -27,6 +27,13 @@ def test_only_served_calls_are_timed_and_a_loss_is_timed_again(own_rules, monkey
     assert check.declined == 1
 
 
+def test_a_call_that_gems_cannot_describe_counts_as_declined():
+    check, overlapping = rules.Check(), make(1).expand(3)
+    (call,) = calls_of(lambda: overlapping.zero_(), selected_backend())
+    assert check(call) is None
+    assert check.declined == 1
+
+
 def test_the_report_lists_each_loss_with_its_facts():
     served, means, count, loss = rules.report([sample(2), sample(0.5), sample(1)], declined=1)
     assert "serves 3 of 4 calls" in served
