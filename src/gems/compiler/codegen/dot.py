@@ -7,6 +7,7 @@ the tile, and multiplies every pair. The blocking for the outer caches is the Tr
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from ..dot_instructions import FMA, INSTRUCTIONS, TILE_SIDE
@@ -17,6 +18,7 @@ from .builder import Slot
 from .context import Context
 from .in_place import Rows, read_rows, rows_of_buffer
 from .indexing import LANES, each_position
+from .lookahead import Lookahead
 from .panel import Panel
 from .registers import Reg, interleaved, joined
 
@@ -32,14 +34,17 @@ def lower_dot(context: Context, op: Op) -> None:
     depth = context.extent(op, "depth", op.operands[0].shape[-1])
     instruction = INSTRUCTIONS[op.attributes["instruction"]]
     tile, steps = instruction.register_tile(op, context.target), words_in(depth, instruction.group)
-    panel_type = AmxPanel if instruction.is_amx else _VectorPanel
+    terms_in_a_turn = tile.rows * tile.columns * _UNROLL * instruction.group
+    turns = max(op.result.numel * op.operands[0].shape[-1] // terms_in_a_turn, 1)
+    # AMX is done with a block too soon: prefetches between its instructions made it slower.
+    new_panel = AmxPanel if instruction.is_amx else partial(_VectorPanel, Lookahead(context, op, turns))
     runs = _tile_runs(shape[-2], code.integer(0).like(rows), tile.rows)
     with (
         each_position(code, shape[:-2]) as batch,
         _left_operand(context, op, batch, runs[-1].last, steps) as left,
         code.counting(0, columns, tile.columns) as column,
     ):
-        panel = panel_type(context, op, left, batch, column, steps)
+        panel = new_panel(context, op, left, batch, column, steps)
         for first, last, height in runs:
             with code.only_if(first < last), code.counting(first, last, height) as row:
                 panel.lower_tile(row, height)
@@ -92,9 +97,11 @@ def _tile_runs(size: int, rows: Reg, tallest: int) -> list[_TileRun]:
 
 class _VectorPanel(Panel):
     def __init__(
-        self, context: Context, op: Op, left: Rows, batch: list[Reg], column: Reg, steps: Reg | int
-    ) -> None:
+        self, lookahead: Lookahead, context: Context, op: Op, left: Rows, batch: list[Reg], column: Reg,
+        steps: Reg | int,
+    ) -> None:  # fmt: skip
         super().__init__(context, op, left, batch, column, steps)
+        self.lookahead = lookahead
         self.lanes = min(self.width, context.target.vector_bytes // op.result.element.size)
         self.excess = self._excess() if self.instruction.is_left_unsigned else None
 
@@ -156,6 +163,7 @@ class _VectorPanel(Panel):
         unroll, row_bytes = min(_UNROLL, right.shape[-2]), self.width * right.element.size
         panel = right.address([*self.batch, self.code.integer(0), self.column])
         with self.code.counting(0, self.steps, unroll) as step:
+            self.lookahead.advance()
             cursor = panel.advanced(step * row_bytes)
             for ahead in range(unroll):
                 words = cursor.advanced(ahead * row_bytes).load(right.stored_type, self.width)

@@ -29,7 +29,8 @@ def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
 
     def accesses(kind: str, among: list[Nest]) -> list[Op]:
         ops = schedule.evaluated_ops([op for each in among for op in each.statements])
-        found = (op for op in ops if op.name == kind and _is_addressable(context, op, nest))
+        alike = (op for op in ops if op.name == kind and op.operands[0].shape == nest.shape)
+        found = (op for op in alike if is_addressable(context, op))
         return sorted(found, key=storage.order.position.__getitem__)
 
     def cost(each: Nest) -> int:
@@ -49,9 +50,9 @@ def accesses_to_prefetch(context: Context, nest: Nest) -> dict[Op, int]:
     return ahead
 
 
-def _is_addressable(context: Context, access: Op, nest: Nest) -> bool:
+def is_addressable(context: Context, access: Op) -> bool:
     """Whether its pointers are a formula of scalars that have been computed by now."""
     behind = context.schedule.lazy_ops_behind(access.operands[0])
     sources = {value for op in behind for value in op.operands if value.op not in behind}
     is_formula = bool(behind) and not any(op.name == "load" or op.regions for op in behind)
-    return is_formula and access.operands[0].shape == nest.shape and sources <= context.scalars.keys()
+    return is_formula and sources <= context.scalars.keys()

@@ -19,6 +19,11 @@ _STREAM_LEAD = 4096
 _READ_DATA_INTO_L2 = (0, 2, 1)
 
 
+def prefetch_line(address: Reg) -> None:
+    hints = [address.code.constant("i32", value) for value in _READ_DATA_INTO_L2]
+    address.code.call("llvm.prefetch.p0", [address, *hints])
+
+
 class Conjunct(NamedTuple):
     """One term of a mask `a & b & ...`."""
 
@@ -121,11 +126,9 @@ class VectorEvaluator(Evaluator):
         """The lines that lie `ahead` bytes after those of a contiguous access."""
         pointers, pointee = self.even_pointers(access, index), access.operands[0].element.pointee
         if pointers and pointee and pointers.step.constant == pointee.size:
-            hints = [self.code.constant("i32", value) for value in _READ_DATA_INTO_L2]
             with self.code.within(self.section):
                 for line in range(0, self.lanes * pointee.size, CACHE_LINE):
-                    address = self.first_address(pointers).advanced(ahead + line)
-                    self.code.call("llvm.prefetch.p0", [address, *hints])
+                    prefetch_line(self.first_address(pointers).advanced(ahead + line))
 
     def _load_evenly(self, pointers: Linear, mask: Reg, other: Reg) -> Reg:
         first = self.first_address(pointers)
