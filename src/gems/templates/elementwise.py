@@ -26,11 +26,14 @@ from .tile_config import RowTiles
 _SHORTEST_TRANSPOSED_SIDE = 8
 # A dimension of this size fills a few vectors, so it can take the place of a row that is too short.
 _LONG_SIDE = 32
+# A GPU's kernel has wide accesses only if its length is known to be a multiple of this.
+_ALIGNED_LENGTH = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class _ElementwiseTiles(RowTiles):
     shortest_row: int = 0
+    tail_apart_from: int = 0  # From this length on, the elements past a multiple of 16 get their own launch.
 
 
 @triton.jit
@@ -89,6 +92,13 @@ def _map(formula: JITFunction, shape: Shape, outputs: list[Array], given: Sequen
     layout, sizes, strides = _arrange(shape, arrays)
     facts = {"itemsize": arrays[0].dtype.itemsize, "elements": math.prod(sizes)}
     config = _ElementwiseTiles.look_up("elementwise", layout=layout, **facts)
+    is_long = layout == "flat" and config.tail_apart_from and sizes[0] >= config.tail_apart_from
+    if is_long and sizes[0] > _ALIGNED_LENGTH and (tail := sizes[0] % _ALIGNED_LENGTH):
+        flat = [array.as_strided(sizes, own) for array, own in zip(arrays, strides, strict=True)]
+        for start, length in ((0, sizes[0] - tail), (sizes[0] - tail, tail)):
+            parts = [array.narrow(0, start, length) for array in flat]
+            _map(formula, (length,), parts[: len(outputs)], operands.with_arrays(parts[len(outputs) :]))
+        return
     long_dims = [dim for dim, size in enumerate(sizes) if size >= _LONG_SIDE]
     if sizes[-1] < config.shortest_row and long_dims:
         # Rows that fill no vector cost more than strided accesses along a longer dimension.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..meta.array import Array, Strides
+from ..meta.dtypes import HALVES
 from ..plan.number import Number
 
 
@@ -27,6 +28,7 @@ class Pointer:
 
 class Operands:
     def __init__(self, operands: Sequence[Any], shape: Sequence[int]) -> None:
+        self.given = operands
         self.values: list[Any] = []
         self.types: list[torch.dtype | None] = []
         self.walked: dict[int, Array] = {}  # By position: those with an element for each of `shape`.
@@ -36,10 +38,17 @@ class Operands:
                 value, dtype = operand.operand, operand.dtype
             if isinstance(value, Array):
                 value = self.walked[position] = value.expand(shape)
-            elif isinstance(value, Number) and dtype and not value.dtype:
-                value = value.to(dtype)
+            elif isinstance(value, Number) and dtype and value.dtype in (None, *HALVES):
+                value = value.to(dtype)  # No launcher passes a half type.
             self.values.append(value.array if isinstance(value, Pointer) else value)
             self.types.append(dtype)
+
+    def with_arrays(self, arrays: Sequence[Array]) -> list[Any]:
+        """The operands as they were given, but with these in place of `walked`."""
+        given = list(self.given)
+        for position, array in zip(self.walked, arrays, strict=True):
+            given[position] = As(array, self.types[position] or array.dtype)
+        return given
 
     def arguments(self, strides: Sequence[Sequence[int]]) -> tuple[list[Any], list[Any], list[Any]]:
         """`strides` has an entry for each of `walked`."""
