@@ -109,10 +109,22 @@ CUDA_DIFFERENCES = [
         {"strides": False},
     ),
     Difference(
-        "_fused_adagrad_",
+        "_fused_adagrad",
         "Stock writes an unscaled gradient back only if its size is no multiple of 4. gems always does.",
         {"normalise": _without_aligned_gradients},
         lambda case: case.call.kwargs.get("grad_scale") is not None,
+    ),
+    Difference(
+        "ldexp",
+        "Both sides take the power of an fp32 exponent in fp32, with libdevices that differ in its last bit.",
+        {"ulps": 2**30},
+        lambda case: case.dtype == torch.float64 and case.call.kwargs["other"].dtype == torch.float32,
+    ),
+    Difference(
+        "grid_sampler_2d_backward",
+        "Beyond the border a bicubic grid's gradient cancels to rounding noise, which can be its median.",
+        {"typical": torch.mean},
+        lambda case: case.dtype == torch.float64 and case.call.kwargs["interpolation_mode"] == 2,
     ),
     *map(_unrequested_results_of_unique, [(1,), (2,), (1, 2)]),
 ]

@@ -1,6 +1,7 @@
 """Each family follows stock's loss and gradients, and gets the fused ops that it should."""
 
 import copy
+import sys
 import warnings
 
 import pytest
@@ -65,7 +66,9 @@ def test_training(family, dtype, batch):
     # A GPU's rounding does that to this batch, so there every token goes to all four experts.
     has_no_choice = dtype == torch.bfloat16 and DEVICE.type != "cpu" and family in FOUR_EXPERTS
     options = {"num_experts_per_tok": 4} if has_no_choice else {}
-    assert follow(shaken(build(family, dtype, **options)), batch) == FAMILIES[family]
+    ops = follow(shaken(build(family, dtype, **options)), batch)
+    left_to_fla = {"gated_delta_rule"} if DEVICE.type != "cpu" and "fla" in sys.modules else set()
+    assert ops == FAMILIES[family] - left_to_fla
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -5,16 +5,18 @@ from typing import Any
 
 import torch
 
-from ...dispatch.pointwise import expressions
+from ...dispatch.pointwise import Expression, expressions
 from ...dispatch.registry import op
 from ...meta.array import Array
 from ...meta.declining import require
-from ...plan.builder import active, bump_version
+from ...meta.dtypes import HALVES
+from ...plan.builder import active, bump_version, on_cpu
 from ...plan.number import number
 from ...plan.steps import Writable
 from ...plan.values import buffers_in
 from ...templates.copying import bits, empty_like, identity
 from ...templates.operands import As
+from ..pointwise.powers import COMMON_EXPONENTS
 from .batches import Map, map_all
 
 _UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 neg
@@ -51,10 +53,21 @@ def _update(maps: list[Map], outs: list[Array]) -> None:
     bump_version(outs)  # For lists torch leaves this to the kernel.
 
 
+def _expression(source: str, arguments: Sequence[Any]) -> Expression:
+    """On a GPU, torch's kernel for lists does not round an exponent as its `pow` does."""
+    if source == "pow.Tensor_Scalar" and not on_cpu() and arguments[0].dtype in HALVES:
+        require(arguments[1] in COMMON_EXPONENTS, "uncommon exponent for a half type")
+    return expressions[source](*arguments)
+
+
 def _derive(name: str, overloads: str, source: str) -> None:
     @op(*(f"_foreach_{name}.{each}" for each in overloads.split()), dynamic=_NUMBERS)
     def functional(*arguments: Any, **named: Any) -> list[Array]:
-        planned = [expressions[source](*own) for own in _each(*arguments, *named.values())]
+        planned = [_expression(source, own) for own in _each(*arguments, *named.values())]
+        if not on_cpu() and (source == "pow.Scalar" or any(isinstance(each, Array) for each in arguments)):
+            # There these forms may keep the list's dtype, where the op on one tensor promotes it.
+            tensors = next(each for each in arguments if isinstance(each, list))
+            require([each.dtype for each in planned] == [each.dtype for each in tensors], "promoted list")
         maps = [(each.formula, each.empty(), each.arguments()) for each in planned]
         map_all(maps)
         return [out for _, out, _ in maps]
@@ -63,7 +76,7 @@ def _derive(name: str, overloads: str, source: str) -> None:
     def in_place(outs: list[Array], *others: Any, **named: Any) -> None:
         maps: list[Map] = []
         for out, *own in _each(outs, *others, *named.values()):
-            expression = expressions[source](out, *own)
+            expression = _expression(source, [out, *own])
             require(expression.shape == out.shape)
             if expression.dtype == out.dtype:
                 maps.append((expression.formula, out, expression.arguments()))

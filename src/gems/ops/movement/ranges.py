@@ -86,6 +86,7 @@ def spaced(
         number(bound).to(out.dtype)  # torch refuses one that the dtype cannot hold.
     exact = opmath(out.dtype)
     if out.dtype not in FLOATS:
+        require(on_cpu() or base is None, "truncated power, which depends on CUDA's version")
         exact = torch.float64 if on_cpu() else torch.float32
         if steps > 1 or base is None:
             start, end = int(start), int(end)

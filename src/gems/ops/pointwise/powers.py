@@ -162,12 +162,12 @@ def power_of_number(x: Operand, y: Operand) -> Expression:
     return power(x, y).contiguous()
 
 
-_COMMON_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)
+COMMON_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)
 
 
 @states_facts("pow", "pow_")
 def _facts(x: Operand, exponent: Operand, **_: Array) -> Stated:
-    is_common = isinstance(exponent, int | float) and exponent in _COMMON_EXPONENTS
+    is_common = isinstance(exponent, int | float) and exponent in COMMON_EXPONENTS
     return {} if is_common else {"form": "any exponent"}
 
 
@@ -175,6 +175,6 @@ def _facts(x: Operand, exponent: Operand, **_: Array) -> Stated:
 def power_to_number(x: Array, exponent: Scalar) -> Expression:
     expression = Expression(_power, SAME_NUMERIC, [x, exponent])
     require(expression.common in FLOATS or exponent >= 0)
-    if exponent in _COMMON_EXPONENTS:
+    if exponent in COMMON_EXPONENTS:
         return expression.using(_common_power, tl.constexpr(float(exponent)))
     return expression
