@@ -216,3 +216,12 @@ def test_distinct_values(function, served):
 
 def test_sort_of_integers_whose_upper_bytes_agree():
     check_sort(make.index(1000, 2, 700))
+
+
+@pytest.mark.parametrize("force", [False, ["_to_copy"], True], ids=str)
+def test_searching_for_a_number_that_torch_wraps_and_converts(force):
+    """On a GPU torch's own kernel hands gems a wrapped number that lies in the device's memory."""
+    sequence = torch.arange(20, device=DEVICE, dtype=torch.uint8)
+    expected = [torch.searchsorted(sequence, value) for value in (-5, 2.5)]
+    with gems.use_gems(force=force):
+        assert [torch.searchsorted(sequence, value) for value in (-5, 2.5)] == expected

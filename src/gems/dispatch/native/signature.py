@@ -30,6 +30,7 @@ from ..registry import Operator
 
 # Room for a `_foreach` op on some 16,000 matrices. A call with a longer signature goes to torch.
 MOST_WORDS = 1 << 17
+_DEVICE_TYPE, _CPU = 0xFF, 0  # The low byte of a tensor's device.
 _PAYLOAD = 8  # The shift of what follows the tag.
 _DEVICE, _IS_NUMBER, _IS_MISALIGNED, _RANK = 24, 40, 41, 48  # In a tensor's word, after its dtype.
 
@@ -98,6 +99,9 @@ def _write_tensor(out: Writer, tensor: TensorImpl) -> None:
     head = Tag.TENSOR | tensor.dtype << _PAYLOAD | tensor.device << _DEVICE | rank << _RANK
     if tensor.flags & libtorch.WRAPPED_NUMBER_FLAG:
         head |= 1 << _IS_NUMBER
+        # `searchsorted` wraps its number on the GPU, where the host cannot read it. That call goes to torch.
+        if tensor.device & _DEVICE_TYPE != _CPU:
+            out.length = MOST_WORDS + 1
     if out.has_alignment and libtorch.data_of(tensor) & 15:
         head |= 1 << _IS_MISALIGNED
     words, sizes, strides, mask = (
