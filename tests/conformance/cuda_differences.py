@@ -126,6 +126,12 @@ CUDA_DIFFERENCES = [
         {"typical": torch.mean},
         lambda case: case.dtype == torch.float64 and case.call.kwargs["interpolation_mode"] == 2,
     ),
+    Difference(
+        "special_shifted_chebyshev_polynomial_u.x_scalar special_shifted_chebyshev_polynomial_u.x_scalar_out",
+        "The degree multiplies the error of an arc cosine. With one x for all elements, stock's may be tiny.",
+        {"ulps": 64},
+        lambda case: case.kind == "mixed",
+    ),
     *map(_unrequested_results_of_unique, [(1,), (2,), (1, 2)]),
 ]
 
