@@ -226,3 +226,13 @@ def test_impossible_counts_raise():
     check_raises(torch.repeat_interleave, tensor([3, -1]))
     check_raises(torch.repeat_interleave, tensor([3, 1]), output_size=9)
     check_raises(torch.Tensor.masked_scatter_, make(4), tensor([True] * 4), make(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_half_precision_value_on_the_host_is_put(dtype):
+    x, index = torch.zeros(3, dtype=dtype, device=DEVICE), torch.tensor([1], device=DEVICE)
+    value = torch.tensor(1.5, dtype=dtype)
+    with gems.use_gems(force=True), gems.record() as calls:
+        x.index_put_([index], value)
+    assert calls.handled["index_put_.default"] == 1
+    assert x.tolist() == [0, 1.5, 0]

@@ -49,3 +49,11 @@ def test_the_tail_has_its_own_launch(program, lengths):
     assert not calls.fallbacks
     assert lengths[:2] == [208, 9]
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_plan_with_a_tail_serves_other_lengths(lengths):
+    vectors = [make(length) for length in (217, 333, 1001, 1024, 2050, 99, 115)]
+    with gems.use_gems(force=True), gems.record() as calls:
+        negated = [each.neg() for each in vectors]
+    assert calls.handled["neg.default"] == len(vectors)
+    torch.testing.assert_close(negated, [each.neg() for each in vectors], rtol=0, atol=0)
