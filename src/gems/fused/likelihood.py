@@ -156,7 +156,10 @@ def store_gradient(
     out: Array, logits: Array, target: Array, statistics: Array, grad: Array | None, count: Array | None,
     ignored: int, shaping: Shaping = _PLAIN, *, first_class: int = 0, classes: int | None = None,
 ) -> None:  # fmt: skip
-    """That of the losses times `grad / count`. `out` may be `logits`, and those may be of a few `classes`."""
+    """That of the losses times `grad / count`. `out` may be `logits`.
+
+    If `logits` holds only some of the `classes`, its first column is that of `first_class`.
+    """
     by_row = [
         each and each.unsqueeze(-1) for each in (target, statistics.select(0), statistics.select(0, 1), grad)
     ]

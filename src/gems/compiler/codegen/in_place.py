@@ -25,6 +25,11 @@ class Rows(NamedTuple):
     first: Reg
     stride: Reg
 
+    @classmethod
+    def starting_with(cls, first: Reg, second: Reg) -> "Rows":
+        """From the addresses of the first two."""
+        return cls(first, second.cast("ptrtoint", "i64") - first.cast("ptrtoint", "i64"))
+
     def address(self, row: Reg | int, byte: Reg | int) -> Reg:
         return self.first.advanced(self.stride * row + byte)
 
@@ -70,8 +75,7 @@ def _find_in_memory(
     checks: Section = []
     with code.within(checks):
         starts = (tuple(0 if c is LANES else c for c in row_at(code.integer(k))) for k in (0, 1))
-        first, second = (Evaluator(context).at(load.operands[0], start) for start in starts)
-        rows = Rows(first, second.cast("ptrtoint", "i64") - first.cast("ptrtoint", "i64"))
+        rows = Rows.starting_with(*(Evaluator(context).at(load.operands[0], start) for start in starts))
         is_regular = Slot.holding(code.constant("i1", 1))
         with code.counting(0, count) as row:
             start, index = code.integer(0), row_at(row)

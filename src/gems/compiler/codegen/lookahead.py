@@ -34,7 +34,7 @@ class _Block(NamedTuple):
 
 
 class Lookahead:
-    """Walks through the next blocks a few lines at a time, so that the `dot` never waits for them."""
+    """Prefetches the next blocks a few cache lines at a time, spread over the `dot`'s inner loop."""
 
     def __init__(self, context: Context, dot: Op, turns: int) -> None:
         """`turns`: how often a whole `dot` calls `advance`."""
@@ -97,8 +97,7 @@ def _load_behind(context: Context, operand: Value, inner_axis: int) -> tuple[Op,
 def _next_block(context: Context, load: Op, inner_axis: int) -> _Block:
     shape, extents = load.result.shape, true_extents(mask_of(load))
     row, column = corner = [size * (axis == inner_axis) for axis, size in enumerate(shape)]
-    first, second = (Evaluator(context).at(load.operands[0], (row + k, column)) for k in (0, 1))
-    rows = Rows(first, second.cast("ptrtoint", "i64") - first.cast("ptrtoint", "i64"))
+    rows = Rows.starting_with(*(Evaluator(context).at(load.operands[0], (row + k, column)) for k in (0, 1)))
     height, width = (_count(context, extents.get(axis), corner[axis], shape[axis]) for axis in (0, 1))
     return _Block(rows, (width > 0).select(height, 0), width * load.result.element.size)
 
