@@ -48,13 +48,17 @@ def test_thin_chunks_hold_the_weights_gradient_only_once():
     def step():
         torch.autograd.grad(fused.linear_cross_entropy(hidden, weight, target, chunk_rows=4), weight)
 
-    step()
+    with gems.record() as calls:
+        step()
+    assert calls.handled["gems.linear_cross_entropy"] == 1
     assert peak_bytes(step) < 1.5 * weight.nbytes
 
 
 def test_a_retained_graph_keeps_its_gradients():
     hidden, weight = (each.requires_grad_() for each in layer())
-    loss = 3 * fused.linear_cross_entropy(hidden, weight, targets(301, 4, 9))
+    with gems.record() as calls:
+        loss = 3 * fused.linear_cross_entropy(hidden, weight, targets(301, 4, 9))
+    assert calls.handled["gems.linear_cross_entropy"] == 1
     first = [each.clone() for each in torch.autograd.grad(loss, (hidden, weight), retain_graph=True)]
     torch.testing.assert_close(torch.autograd.grad(loss, (hidden, weight)), first, rtol=0, atol=0)
 

@@ -223,5 +223,8 @@ def test_searching_for_a_number_that_torch_wraps_and_converts(force):
     """On a GPU torch's own kernel hands gems a wrapped number that lies in the device's memory."""
     sequence = torch.arange(20, device=DEVICE, dtype=torch.uint8)
     expected = [torch.searchsorted(sequence, value) for value in (-5, 2.5)]
-    with gems.use_gems(force=force):
+    with gems.use_gems(force=force), gems.record() as calls:
         assert [torch.searchsorted(sequence, value) for value in (-5, 2.5)] == expected
+    if force is True:  # uint8 cannot hold -5, so that call is the one that reaches torch's kernel.
+        assert calls.handled["searchsorted.Scalar"] == 1
+        assert calls.fallbacks["searchsorted.Scalar", "number out of range"] == 1
