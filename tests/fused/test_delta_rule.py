@@ -82,6 +82,13 @@ def test_decays_that_forget_everything_or_nothing():
     check([q, k, v, g, beta, state], **EVERYTHING)
 
 
+def test_weak_decays_keep_their_digits_after_strong_ones():
+    """The logarithms' running sum is in the hundreds by the time that the weak ones join it."""
+    q, k, v, g, beta, state = inputs(2, 150)
+    g[:, torch.arange(150) % 16 < 10] = -47.3
+    check([q, k, v, g, beta, state], **EVERYTHING)
+
+
 def test_one_key_written_again_and_again():
     """The powers of this chunk's triangular matrix are huge, though its inverse is not."""
     q, k, v, g, beta, state = inputs(2, 150)
@@ -118,14 +125,19 @@ def test_no_tokens_leave_the_state_alone():
 
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("shape", [(1, 5, 1, 1, 2, 1), (3, 129, 1, 3, 96, 200), (1, 65, 2, 2, 256, 64)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 5, 1, 1, 2, 1), (3, 129, 1, 3, 96, 200), (1, 65, 2, 2, 256, 64), (2, 256, 2, 4, 128, 256),
+     (2, 200, 2, 2, 64, 64)],
+)  # fmt: skip
 def test_shapes_and_dtypes(shape, dtype):
     check(inputs(*shape, dtype), **EVERYTHING)
 
 
 @pytest.mark.full
-def test_any_strides():
-    check([x.mT.contiguous().mT for x in inputs(2, 70)], **EVERYTHING)
+@pytest.mark.parametrize("dtype, sizes", [(torch.float32, (24, 40)), (torch.bfloat16, (128, 128))])
+def test_any_strides(dtype, sizes):
+    check([x.mT.contiguous().mT for x in inputs(2, 70, 2, 4, *sizes, dtype)], **EVERYTHING)
 
 
 @pytest.mark.full

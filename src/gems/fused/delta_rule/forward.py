@@ -18,9 +18,10 @@ from .summaries import load_summary, summarize
 
 def forward(call: DeltaRule, out: Array, final_state: Array) -> None:
     tiles = call.tiles("delta_rule")
+    summaries = summarize(call, tiles, scores_dtype=call.acc_dtype)
     launch(
         scan_chunks, call.programs_by_columns(tiles), by_head(out), operand(final_state), None, None,
-        operand(call.initial_state), summarize(call, tiles), by_head(call.v), **call.arguments(tiles),
+        operand(call.initial_state), summaries, by_head(call.v), **call.arguments(tiles),
     )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ The gains, one for each row, hold the decays, the norms and the scale. So Q and 
 
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
@@ -25,6 +26,10 @@ from .problem import DeltaRule, DeltaTiles
 
 # Smaller decays count as zero. They would bring subnormal numbers into the products, which slows a CPU down.
 _LEAST_LOG_DECAY = tl.constexpr(-50.0)
+# A token's logarithm is clamped to this, which changes no decay and bounds a chunk's sums.
+_LOG_OF_ZERO = tl.constexpr(-64.0)
+# Multiples of this, so bounded, add up exactly in fp32 over 256 tokens.
+_COARSE_STEP = tl.constexpr(2.0**-10)
 
 
 class Summary(NamedTuple):
@@ -48,11 +53,9 @@ class Decays(NamedTuple):
     whole: Any
 
 
-def summarize(call: DeltaRule, tiles: DeltaTiles) -> Summary:
+def summarize(call: DeltaRule, tiles: DeltaTiles, scores_dtype: torch.dtype) -> Summary:
     chunks, size = call.programs_by_chunk(tiles), tiles.CHUNK
-    inverse, scores = (
-        empty((chunks, size, size), dtype) for dtype in (call.dot_dtype(tiles), call.acc_dtype)
-    )
+    inverse, scores = (empty((chunks, size, size), dtype) for dtype in (call.dot_dtype(tiles), scores_dtype))
     beta, query_gain, key_gain, write_gain = (empty((chunks, size), call.acc_dtype) for _ in range(4))
     summaries = Summary(
         inverse, scores, beta, query_gain, key_gain, write_gain, empty((chunks,), call.acc_dtype)
@@ -75,11 +78,21 @@ def pairs_of_tokens(CFG: tl.constexpr):
 
 @triton.jit
 def decays_of(g, CFG: tl.constexpr):
-    """Each span has a sum of its own. A difference of running sums would lose digits, and fail on -inf."""
+    """A span's logarithm is a difference of running sums. Of plain sums it would lose digits, so `g` is split
+    into a coarse part, whose sums are exact, and a fine part, whose sums are small."""
+    g = tl.where(g < _LOG_OF_ZERO, _LOG_OF_ZERO, g)
+    coarse = tl.floor(g * (1 / _COARSE_STEP)) * _COARSE_STEP
+    fine = g - coarse
+    coarse_total, fine_total = tl.sum(coarse), tl.sum(fine)
+    coarse_sums, fine_sums = tl.cumsum(coarse, 0), tl.cumsum(fine, 0)
     row, column = pairs_of_tokens(CFG)
-    later = tl.where(row > column, g[:, None], 0)
-    between = tl.where(row >= column, _decay(tl.cumsum(later, 0)), 0)
-    return Decays(between, _decay(tl.cumsum(g, 0)), _decay(tl.sum(later, 0)), _decay(tl.sum(g)))
+    spans = (coarse_sums[:, None] - coarse_sums[None, :]) + (fine_sums[:, None] - fine_sums[None, :])
+    return Decays(
+        between=_decay(tl.where(row >= column, spans, _LOG_OF_ZERO)),
+        from_start=_decay(coarse_sums + fine_sums),
+        to_end=_decay((coarse_total - coarse_sums) + (fine_total - fine_sums)),
+        whole=_decay(coarse_total + fine_total),
+    )
 
 
 @triton.jit
@@ -132,14 +145,14 @@ def summarize_chunks(
     decays = decays_of(load_gate(g, origin, tokens, valid, CFG), CFG)
     query_scale, key_scale = inverse_norm(query, CFG) * scale.to(CFG.ACC_DTYPE), inverse_norm(key, CFG)
 
-    weights = decays.between * key_scale[None, :]
-    scores = dot_transposed(query, key, CFG) * weights * query_scale[:, None]
-    overlaps = dot_transposed(key, key, CFG) * weights * (rate * key_scale)[:, None]
     at = _summary_pointers(summaries, origin, chunk, length, heads, CFG)
-    tl.store(at.scores, scores)
-    tl.store(at.inverse, _invert(overlaps, CFG).to(CFG.DOT_DTYPE))
     tl.store(at.beta, rate)
     tl.store(at.query_gain, decays.from_start * query_scale)
     tl.store(at.key_gain, decays.from_start * key_scale)
     tl.store(at.write_gain, decays.to_end * key_scale)
     tl.store(at.decay, decays.whole)
+
+    weights = decays.between * key_scale[None, :]
+    tl.store(at.scores, dot_transposed(query, key, CFG) * weights * query_scale[:, None])
+    overlaps = dot_transposed(key, key, CFG) * weights * (rate * key_scale)[:, None]
+    tl.store(at.inverse, _invert(overlaps, CFG).to(CFG.DOT_DTYPE))
