@@ -2,14 +2,18 @@
 and compiles each kernel that they launch for that GPU."""
 
 import os
+from contextlib import contextmanager
 from dataclasses import replace
 
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 
 from gems.backends import selection
 from gems.backends.cpu import CPU
 from gems.backends.cpu.launcher import NativeLauncher
 from gems.backends.launching import EXACT, run_stages
+
+from .pipeline_races import overwritten_operands
 
 # The vendor, Triton's target, and the bytes of shared memory that a program may use.
 GPUS = {
@@ -23,11 +27,32 @@ GPUS = {
 TENSOR_MEMORY_COLUMNS = 512  # Where sm_100 keeps the results of `dot`.
 
 
+@contextmanager
+def keeping_ttgir():
+    """Adds Triton's GPU IR to the metadata of the kernels that are compiled meanwhile."""
+
+    def wrap_lowering(backend, stages, *_):
+        lower = stages["llir"]
+
+        def keep_and_lower(module, metadata):
+            metadata["ttgir"] = str(module)
+            return lower(module, metadata)
+
+        stages["llir"] = keep_and_lower
+
+    with knobs.runtime.scope():
+        knobs.runtime.add_stages_inspection_hook = wrap_lowering
+        yield
+
+
 def compile_for(gpu, launch):
     """Down to the GPU's binary."""
     _, target, shared_bytes = GPUS[gpu]
-    _, facts = run_stages(launch.source(uses_alignment=True), target, EXACT | launch.options)
+    with keeping_ttgir():
+        _, facts = run_stages(launch.source(uses_alignment=True), target, EXACT | launch.options)
     name, shared = launch.kernel.__name__, facts["shared"]
+    overwritten = overwritten_operands(facts["ttgir"])
+    assert not overwritten, f"{name} loads into {overwritten} while a product reads it"
     assert shared <= shared_bytes, f"{name} needs {shared} bytes of shared memory"
     columns = facts.get("tmem_size") or 0
     assert columns <= TENSOR_MEMORY_COLUMNS, f"{name} needs {columns} columns of tensor memory"
