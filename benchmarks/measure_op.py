@@ -26,8 +26,7 @@ def measure_op(case: Case, job: Job, settings: Settings) -> Result:
     if fallback:
         return result.failed("fallback", fallback)
     traffic, output = bytes_moved(arguments, output), snapshot(output)
-    if complaint := case.check(output, case.call, arguments):
-        return result.failed("wrong", complaint)
+    complaint = case.check(output, case.call, arguments)
     del output
 
     # Registering few overloads is quicker, but a fused op's name does not tell which one leads to it.
@@ -45,8 +44,11 @@ def measure_op(case: Case, job: Job, settings: Settings) -> Result:
 
     rounds = alternate(sides, settings)
     seconds = {name: on_clock(times, case.clock) for name, times in rounds.items()}
+    ratio, spread = ratio_and_spread(seconds["stock"], seconds["gems"])
+    if complaint:  # As for a rival, the speed goes into the note alone, and so into no mean.
+        return result.failed("wrong", f"{complaint}, at {ratio:.2f}x")
     result.gems, result.stock = median(rounds["gems"]), median(rounds["stock"])
-    result.ratio, result.spread = ratio_and_spread(seconds["stock"], seconds["gems"])
+    result.ratio, result.spread = ratio, spread
     if "compile" in sides:
         result.others["compile"] = ratio_and_spread(seconds["stock"], seconds["compile"])[0]
     if "fp32" in sides:

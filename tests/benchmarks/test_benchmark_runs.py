@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import time
 from dataclasses import replace
 from functools import partial
@@ -62,6 +63,7 @@ def test_failures_are_rows_without_a_ratio_and_the_run_goes_on(bench, add_cases)
     assert [row.status for row in rows] == ["fallback", "fallback", "wrong", "error", "ok"]
     assert [row.ratio is None for row in rows] == [True] * 4 + [False]
     assert "complex64" in rows[0].note and "gems has no kernel" in rows[1].note
+    assert re.fullmatch(r"output 0 has a relative error of .*, at \d+\.\d\dx", rows[2].note)
     assert status == 1 and "ERROR: ZeroDivisionError" in table
 
 
