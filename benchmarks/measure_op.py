@@ -36,7 +36,7 @@ def measure_op(case: Case, job: Job, settings: Settings) -> Result:
     if case.share_of_fp32 and device.type == "cpu" and job.dtype.itemsize == 2:
         wide = case.inputs(Maker(torch.float32, device), *job.shape)
         sides["fp32"] = Side(partial(case.call, *wide), enabled)
-    if settings.compile:
+    if settings.compile and not complaint:
         _add_compiled(sides, result, case, arguments)
     for side in sides.values():
         with side.context():
