@@ -56,9 +56,9 @@ def backward(call: DeltaRule, dout: Array, dfinal_state: Array) -> Gradients:
         operand(dfinal_state), summaries, by_head(dout), **call.arguments(tiles),
     )  # fmt: skip
 
-    # The last kernel must keep the scans' chunks and precision.
-    own = call.tiles("delta_rule_gradients")
-    tiles = replace(tiles, BLOCK_V=own.BLOCK_V, launch_options=own.launch_options)
+    # The last kernel has its own tile width and warps, but must keep the scans' chunks and precision.
+    gradient_tiles = call.tiles("delta_rule_gradients")
+    tiles = replace(tiles, BLOCK_V=gradient_tiles.BLOCK_V, launch_options=gradient_tiles.launch_options)
     share_dtype = call.q.dtype if call.group == 1 else call.acc_dtype
     dq, dk = (empty((*call.g.shape, key_size), share_dtype) for _ in range(2))
     dv, dg, dbeta = (empty(each.shape, each.dtype) for each in (call.v, call.g, call.beta))

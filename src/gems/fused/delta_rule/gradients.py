@@ -4,7 +4,8 @@ Five products sum over the values' columns. They take three loops, since their a
 GPU's registers together. No loop is pipelined: where a tile is used both in and outside of a `tl.dot`,
 Triton's pipeliner overwrites it while sm_90's tensor cores still read it.
 
-`dx` is the gradient of `x`. `of_x` is that of the logarithm of a factor of `x`, which is `dx * x`.
+The scores come from Q @ K.T, the overlaps from K @ K.T, and `rate` is beta. `dx` is the gradient of `x`.
+`of_x` is `dx * x`: if a decay exp(g) multiplies `x`, that is the share of `x` in the gradient of g.
 """
 
 from typing import Any, NamedTuple
@@ -110,8 +111,8 @@ def chunk_gradients(
     of_scores = dscores * dot_transposed(query, key, CFG) * query_scale[:, None] * key_scale[None, :]
     of_pairs = tl.where(row > column, of_scores, 0) + rate[:, None] * of_overlaps
     of_starts = tl.sum(of_pairs, 1) - tl.sum(of_pairs, 0)
-    # Rounded here, these take fewer registers through the loops below.
     doverlaps *= rate[:, None]
+    # Rounded here, these three take fewer registers through the loops below.
     keys_to_queries = (dscores * key_scale[None, :]).to(CFG.DOT_DTYPE)
     queries_to_keys = tl.trans((dscores * query_scale[:, None]).to(CFG.DOT_DTYPE))
     keys_to_keys = ((doverlaps + tl.trans(doverlaps)) * key_scale[None, :]).to(CFG.DOT_DTYPE)

@@ -26,9 +26,9 @@ from .problem import DeltaRule, DeltaTiles
 
 # Smaller decays count as zero. They would bring subnormal numbers into the products, which slows a CPU down.
 _LEAST_LOG_DECAY = tl.constexpr(-50.0)
-# A token's logarithm is clamped to this, which changes no decay and bounds a chunk's sums.
+# `g` is clamped to this. Such a decay counts as zero anyway, and a chunk's sums stay finite.
 _LOG_OF_ZERO = tl.constexpr(-64.0)
-# Multiples of this, so bounded, add up exactly in fp32 over 256 tokens.
+# A clamped `g` that is rounded to a multiple of this has 16 bits, so fp32 sums 256 of them exactly.
 _COARSE_STEP = tl.constexpr(2.0**-10)
 
 
@@ -78,8 +78,8 @@ def pairs_of_tokens(CFG: tl.constexpr):
 
 @triton.jit
 def decays_of(g, CFG: tl.constexpr):
-    """A span's logarithm is a difference of running sums. Of plain sums it would lose digits, so `g` is split
-    into a coarse part, whose sums are exact, and a fine part, whose sums are small."""
+    """The log decay between two tokens is a difference of running sums of `g`, which would lose digits.
+    So `g` is split into a coarse part, whose sums are exact, and a fine part, whose sums are small."""
     g = tl.where(g < _LOG_OF_ZERO, _LOG_OF_ZERO, g)
     coarse = tl.floor(g * (1 / _COARSE_STEP)) * _COARSE_STEP
     fine = g - coarse
